@@ -12,10 +12,10 @@ from onnxprune.criteria.base import CRITERIA, Evidence, summed_over_writers
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.load import load
 from onnxprune.graph.model import Model
+from onnxprune.graph.rewriting import Builder, replace_nodes
 from onnxprune.graph.save import save
 from onnxprune.graph.shapes import SHAPES, infer_shapes, same_shape
 from onnxprune.passes.registry import PASSES
-from onnxprune.passes.rewriting import Builder, replace_nodes
 from onnxprune.repair.base import REPAIRS
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The cores and memory that this process may use, which in a container are not the machine's."""
 
 import contextlib
+import ctypes
 import math
 import os
 import sys
@@ -30,6 +31,12 @@ def usable_memory_bytes() -> int:
     for folder in _groups("memory"):
         limits += _numbers(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
     return min(limits)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what threads have freed, where the next phase's large arrays cannot use it."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _groups(controller: str) -> Iterator[Path]:

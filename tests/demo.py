@@ -23,7 +23,9 @@ def pictures_in(parent):
 @pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
     timed = deliver.time_models
-    monkeypatch.setattr(deliver, "time_models", lambda *given: timed(*given[:3], 0.02))
+    monkeypatch.setattr(
+        deliver, "time_models", lambda *given, **more: timed(*given[:3], 0.02, **more)
+    )
 
 
 def tiny_model(path, node="first"):

@@ -19,8 +19,8 @@ BISECTIONS = 30
 class Ranking:
     """For each prunable group: its units, the best first, and the counts that it may keep.
 
-    `choices` and all counts go on with a rank for each layer that may be split, and then a side for
-    each kernel that may shrink.
+    `choices` and all counts go on with a rank for each layer that may be split, a side for each
+    kernel that may shrink, and the number of a schedule if tokens may be dropped.
     """
 
     evidence: Evidence

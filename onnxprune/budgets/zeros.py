@@ -12,7 +12,7 @@ from onnxprune.graph.layers import Layer
 from onnxprune.graph.runtime import Session
 from onnxprune.progress import track
 from onnxprune.repair.regression import Regression
-from onnxprune.repair.sparse import Loss, largest
+from onnxprune.repair.sparse import SPARSE_RIDGE, Loss, largest
 
 PROBED_SHARES = np.array([0.1, 0.3, 0.5, 0.75])
 PROBE_STEPS = 12
@@ -46,10 +46,10 @@ def _probe(
     known, and their ratio carries over.
     """
     centre = patches.mean(1, keepdims=True)
-    regression, weights = (
-        Regression((patches - centre)[None], centre, np.ones(patches.shape[1], "f")),
-        layer.filters()[None],
-    )
+    flat, weights = np.ones(patches.shape[1], "f"), layer.filters()[None]
+    # The damping that the real fit will have, on its four times as many patches.
+    ridge = SPARSE_RIDGE / 4
+    regression = Regression((patches - centre)[None], centre, flat, ridge)
     loss = Loss(regression.gram() / regression.count, curvature)
     errors = [
         loss(

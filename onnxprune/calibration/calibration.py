@@ -2,41 +2,43 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from onnxprune.cache import Arrays, cached
 from onnxprune.calibration.blocks import Block, blocks_of, is_fixed_decoder
-from onnxprune.calibration.curves import Terms, squared_tails
+from onnxprune.calibration.curves import Terms
 from onnxprune.calibration.effort import EFFORTS, Effort
-from onnxprune.calibration.gradients import Directions, Gradients
+from onnxprune.calibration.gradients import Directions, Gradients, saliency
+from onnxprune.calibration.ranks import Components
 from onnxprune.calibration.references import Reference
 from onnxprune.calibration.responses import Responses, measure_responses
 from onnxprune.calibration.rings import Rings
 from onnxprune.calibration.shelf import Shelf
-from onnxprune.calibration.sites import Moments, MomentSums, Site, sites_of
+from onnxprune.calibration.sites import Site, SplitSite, sites_of
+from onnxprune.calibration.sweeps import Cut, StoredMoments, Sweeps
+from onnxprune.calibration.tokens import measure_tokens
 from onnxprune.calibration.workers import Workers
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.data.samples import Samples
 from onnxprune.graph.export import node_proto
+from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import Layer
 from onnxprune.graph.model import ancestors, is_static, tensors_of
-from onnxprune.graph.runtime import Feed, Runtime, runnable_outputs
+from onnxprune.graph.runtime import Runtime, runnable_outputs
+from onnxprune.graph.tokens import Schedule
 from onnxprune.progress import track
 
-Found = TypeVar("Found")
-
-FEWEST_SITE_POSITIONS = 8192
-SITE_POSITIONS_PER_CHANNEL = 16
 # A backward pass holds about this many bytes for each value that the forward pass computes.
 BYTES_PER_ACTIVATION = 8
 MOST_CHECKS = 8
 # With fewer, a repair can overfit, so it does not see the samples that check it.
 FEW_SAMPLES = 64
+# Shares of the memory. The rest is for the models, their sessions and the work in hand.
+STATISTICS_SHARE, REFERENCES_SHARE = 1 / 3, 1 / 12
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,12 @@ class Calibration:
     cuts_channels: bool = True
     protected: frozenset[str] = frozenset()
     """Layers that are refitted only if they lose inputs."""
-    studied: list[Layer] = field(default_factory=list)
+    studied: list[Split] = field(default_factory=list)
     """The layers whose outputs are measured too, to be split or thinned. Set before measuring."""
     cropped: list[Layer] = field(default_factory=list)
     """The layers whose kernels may shrink. Set before measuring."""
+    schedules: list[Schedule] = field(default_factory=list)
+    """The ways in which tokens may be dropped. Set before measuring."""
     cache_key: object = None
     """What `directions` depends on. With one, findings are kept for later runs."""
 
@@ -84,15 +88,19 @@ class Calibration:
     @functools.cached_property
     def sites(self) -> list[list[Site]]:
         read = {block.layer.input.name for block in self.blocks.values() if self.cuts_channels}
-        return [[s for s in group if s.tensor in read] for group in sites_of(self.channels)]
+        groups = sites_of(self.channels, len(self.halves[0]), self.effort.widest_matrix)
+        return [[site for site in group if site.tensor.name in read] for group in groups]
+
+    @functools.cached_property
+    def sample_bytes(self) -> int:
+        """The memory that a worker needs."""
+        tensors = tensors_of(self.channels.model.graph.nodes).values()
+        values = sum(math.prod(t.shape) for t in tensors if t.inputs and is_static(t))
+        return values * BYTES_PER_ACTIVATION
 
     @functools.cached_property
     def workers(self) -> Workers:
-        tensors = tensors_of(self.channels.model.graph.nodes).values()
-        values = sum(math.prod(t.shape) for t in tensors if t.inputs and is_static(t))
-        return Workers(
-            self.runtime, int(self.memory_bytes / 2 / (values * BYTES_PER_ACTIVATION + 1))
-        )
+        return Workers(self.runtime, int(self.memory_bytes / 2 / (self.sample_bytes + 1)))
 
     @functools.cached_property
     def is_informative(self) -> bool:
@@ -121,50 +129,45 @@ class Calibration:
         """What the repair is fitted on: the samples, then mirrored and cropped copies of them."""
         count = len(self.samples)
         spared = len(self.checks) if 1 < count < FEW_SAMPLES else 0
-        views = originals = self.samples.take(range(count - spared))
+        views = originals = self.samples.first(count - spared)
         most = max(self.effort.views, len(originals))
         for round_ in range(self.effort.views_per_sample - 1 if len(originals.mirrored()) else 0):
             if len(views) < most:
                 views += originals.augmented(self.seed + round_) if round_ else originals.mirrored()
-        return views.take(range(min(most, len(views))))
+        return views.first(most)
 
     @functools.cached_property
     def responses(self) -> dict[str, Responses]:
         """By layer name."""
-        samples = self.samples.take(range(min(len(self.samples), self.effort.ranking_samples)))
+        samples = self.samples.first(self.effort.ranking_samples)
         blocks = list(self.blocks.values())
         return measure_responses(self.channels.model, blocks, samples, self.runtime)
 
     @functools.cached_property
-    def moments(self) -> dict[Site, Moments]:
-        samples, _ = self._halves
-        sums = {}
-        for site in self._all_sites:
-            wanted = max(FEWEST_SITE_POSITIONS, SITE_POSITIONS_PER_CHANNEL * len(site.units))
-            sums[site] = MomentSums(site, math.ceil(wanted / len(samples)))
-
-        def sample(values: Feed, gradients: Feed, random: np.random.Generator) -> list:
-            return [total.sample(values, gradients, random) for total in sums.values()]
-
-        for sampled in self._at_sites(samples, sample, "Measuring channels"):
-            for total, columns in zip(sums.values(), sampled, strict=True):
-                total.add(columns)
-        return {site: sums.pop(site).finish() for site in list(sums)}
+    def moments(self) -> StoredMoments:
+        sites = dict.fromkeys(site for group in self.sites for site in group)
+        return self._sweeps.moments([*sites, *self._split_sites.values()], self.halves[0])
 
     @functools.cached_property
     def curvatures(self) -> Arrays:
         """By studied layer: an error `e` in its output costs about `eᵀ · curvature · e`."""
+        sites = self._split_sites
 
         def measure() -> Arrays:
-            found = (self.moments[site] for site in self._outputs.values())
-            matrices = (
-                m.curvature / np.outer(m.spread, m.spread).astype(np.float32) for m in found
-            )
-            return {str(index): matrix for index, matrix in enumerate(matrices)}
+            return {str(i): self.moments[site].curvature for i, site in enumerate(sites.values())}
 
-        return dict(
-            zip(self._outputs, self.remembered(measure, "curvatures").values(), strict=True)
-        )
+        return dict(zip(sites, self.remembered(measure, "curvatures").values(), strict=True))
+
+    @functools.cached_property
+    def token_damages(self) -> np.ndarray:
+        """For each of the `schedules`."""
+        model, samples = self.channels.model, self.samples.first(self.effort.ranking_samples // 2)
+
+        def measure() -> Arrays:
+            found = measure_tokens(model, self.schedules, samples, self.directions, self.workers)
+            return {"damages": found}
+
+        return self.remembered(measure, "tokens", self.schedules)["damages"]
 
     def damages(self, orders: Sequence[np.ndarray], repaired: bool) -> Damages:
         """What each cut alone does to the task: of groups in `orders`, and of studied layers."""
@@ -172,7 +175,7 @@ class Calibration:
             lambda: self._damages(orders, repaired), "damages", orders, repaired
         )
         curves = [np.maximum.accumulate(curve[::-1])[::-1] for curve in found.values()]
-        ranks = dict(zip(self._outputs, curves[len(orders) :], strict=False))
+        ranks = dict(zip(self._split_sites, curves[len(orders) :], strict=False))
         sides = {x.name: curves[i - len(self.cropped)] for i, x in enumerate(self.cropped)}
         return Damages(curves[: len(orders)], ranks, sides)
 
@@ -181,26 +184,31 @@ class Calibration:
         # The repair needs the memory more, and what it needs of the moments is small.
         _ = self.curvatures
         vars(self).pop("moments", None)
-        shelf, count = Shelf(self.memory_bytes / 8), len(self.views)
-        references = {
-            name: Reference(block, shelf, count, self.effort.positions_per_input)
-            for name, block in self.blocks.items()
-            if is_static(block.layer.input)
-        }
+        references, count = self.blank_references(), len(self.views)
         exposed = [name for each in references.values() for name in each.tensors]
-        maps = [(r.tensors[0], r.block.layer.channel_axis) for r in references.values()]
-        maps = maps if self.positions_differ else []
+        weighted = [r.block for r in references.values() if self.positions_differ]
+        maps = {
+            b.linear_output.name: saliency(b.linear_output, b.layer.channel_axis) for b in weighted
+        }
         model, runtime = self.channels.model, self.workers.runtime
-        run = Gradients(model, runtime, self.directions, exposed, maps=maps)
+        run = Gradients(model, runtime, self.directions, exposed, maps)
 
         def record(number: int) -> None:
             random = np.random.default_rng([self.seed, number])
-            values, _, saliency = run(self.views[number], random)
+            values, found = run(self.views[number], random)
             for reference in references.values():
-                reference.record(number, values, saliency, random)
+                reference.record(number, values, found, random)
 
         list(track(self.workers.map(record, range(count)), "Recording the dense model", count))
         return references
+
+    def blank_references(self) -> dict[str, Reference]:
+        shelf = Shelf(self.memory_bytes * REFERENCES_SHARE)
+        return {
+            name: Reference(block, shelf, len(self.views), self.effort.positions_per_input)
+            for name, block in self.blocks.items()
+            if is_static(block.layer.input)
+        }
 
     def remembered(self, measure: Callable[[], Arrays], *key: object) -> Arrays:
         """`measure`, or what it gave in an earlier run on the same model, data and settings."""
@@ -214,23 +222,22 @@ class Calibration:
             [tensor.values for tensor in model.constants()],
             [model.input_shapes, [group.units for group in self.channels.groups]],
             [layer.name for layer in self.cropped],
-            [list(self._outputs), self.cuts_channels, self.samples.fingerprint(), self.cache_key],
+            [(split.name, split.by_axis) for split in self.studied],
+            [self.cuts_channels, self.samples.fingerprint(), self.cache_key],
             [self.effort, self.seed, self.runtime.provider, self.workers.runtime.threads],
         ]
 
     @functools.cached_property
-    def _outputs(self) -> dict[str, Site]:
-        return {layer.name: Site.output_of(layer) for layer in self.studied}
+    def _split_sites(self) -> dict[str, SplitSite]:
+        return {split.name: SplitSite(split) for split in self.studied}
 
     @property
-    def _all_sites(self) -> list[Site]:
-        return [
-            *dict.fromkeys(site for group in self.sites for site in group),
-            *self._outputs.values(),
-        ]
+    def _sweeps(self) -> Sweeps:
+        model, room = self.channels.model, self.memory_bytes * STATISTICS_SHARE
+        return Sweeps(model, self.samples, self.directions, self.workers, self.seed, room)
 
     @property
-    def _halves(self) -> tuple[range, range]:
+    def halves(self) -> tuple[range, range]:
         """Samples to rank on, and others to measure on: a cut looks free where it was chosen."""
         count, effort = len(self.samples), self.effort
         ranking = max(1, min(effort.ranking_samples, count // 2))
@@ -238,46 +245,23 @@ class Calibration:
         return range(ranking), range(ranking, ranking + measuring) if measuring else range(1)
 
     def _damages(self, orders: Sequence[np.ndarray], repaired: bool) -> Arrays:
-        cuts: list[list[Terms | Rings]] = [
-            [Terms.of_units(site, self.moments[site], order, repaired) for site in sites]
-            for sites, order in zip(self.sites, orders, strict=False)
-        ]
-        for layer, site in zip(self.studied, self._outputs.values(), strict=True):
-            cuts.append([Terms.of_rank(site, self.moments[site], layer)])
-        sizes = [*map(len, orders), *(min(layer.filters().shape) for layer in self.studied)]
-        model, runtime = self.channels.model, self.workers.runtime
-        cuts += [[Rings(model, layer, self.samples, runtime)] for layer in self.cropped]
-        sizes += [layer.kernel[0] for layer in self.cropped]
+        moments, (_, measuring) = self.moments, self.halves
 
-        def tails(values: Feed, gradients: Feed, _: np.random.Generator) -> list[np.ndarray]:
-            return [
-                squared_tails(sum((t.effects(values, gradients) for t in terms), np.zeros(size)))
-                for terms, size in zip(cuts, sizes, strict=True)
-            ]
+        def of_units(sites: Sequence[Site], order: np.ndarray) -> Cut:
+            full = [site for site in sites if repaired and site.has_matrices]
+            size = sum(8 * site.channels_of(order).size * len(site.units) for site in full)
+            return Cut(
+                len(order), size, lambda: [Terms.of(s, moments[s], order, repaired) for s in sites]
+            )
 
-        _, samples = self._halves
-        totals = [np.zeros(size + 1) for size in sizes]
-        for found in self._at_sites(samples, tails, "Measuring sensitivity"):
-            for total, damage in zip(totals, found, strict=True):
-                total += damage / len(samples)
-        return {str(index): total for index, total in enumerate(totals)}
+        def of_rank(site: SplitSite) -> Cut:
+            size = 12 * math.prod(site.split.shape)
+            return Cut(site.split.full_rank, size, lambda: [Components(site.split, moments[site])])
 
-    def _at_sites(
-        self,
-        numbers: range,
-        reduce: Callable[[Feed, Feed, np.random.Generator], Found],
-        description: str,
-    ) -> Iterator[Found]:
-        reads = [site.tensor for site in self._all_sites if not site.is_output]
-        totals = [site.tensor for site in self._outputs.values()]
-        exposed = [*reads, *totals, *(layer.input.name for layer in self.cropped)]
-        totals += [layer.output.name for layer in self.cropped]
-        model, runtime = self.channels.model, self.workers.runtime
-        run = Gradients(model, runtime, self.directions, exposed, reads, totals)
+        def of_side(layer: Layer) -> Cut:
+            model, runtime = self.channels.model, self.workers.runtime
+            return Cut(layer.kernel[0], 0, lambda: [Rings(model, layer, self.samples, runtime)])
 
-        def work(number: int) -> Found:
-            random = np.random.default_rng([self.seed, number])
-            values, gradients, _ = run(self.samples[number], random)
-            return reduce(values, gradients, random)
-
-        return track(self.workers.map(work, numbers), description, len(numbers))
+        cuts = [*map(of_units, self.sites, orders), *map(of_rank, self._split_sites.values())]
+        curves = self._sweeps.damages([*cuts, *map(of_side, self.cropped)], measuring)
+        return {str(index): curve for index, curve in enumerate(curves)}

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from onnxprune.calibration.components import output_basis, principal_components
+from onnxprune.calibration.gradients import Probe
+from onnxprune.calibration.positions import columns
 from onnxprune.calibration.sites import Moments, Site
-from onnxprune.graph.layers import Layer
 from onnxprune.graph.runtime import Feed
 
 
@@ -25,42 +25,40 @@ class Terms:
     """
 
     site: Site
-    rows: np.ndarray | slice
+    rows: np.ndarray
     mean: np.ndarray
     decoder: np.ndarray | None
     encoder: np.ndarray | None
-    terms_per_unit: int = 1
+    terms_per_unit: int
 
     @classmethod
-    def of_units(cls, site: Site, moments: Moments, order: np.ndarray, repaired: bool) -> "Terms":
+    def of(cls, site: Site, moments: Moments, order: np.ndarray, repaired: bool) -> "Terms":
         """What each unit adds to those that outlast it: a Cholesky factor in that order."""
         rows = site.channels_of(order).ravel()
         mean, width = moments.mean.astype(np.float32) * repaired, len(rows) // len(order)
         if not repaired or moments.relations.ndim == 1:
             return cls(site, rows, mean, None, None, width)
-        backwards = moments.relations[np.ix_(rows[::-1], rows[::-1])].astype(float)
-        inverse = linalg.cholesky((backwards + backwards.T) / 2)[::-1, ::-1]
-        factor = linalg.solve_triangular(inverse, np.eye(len(rows)), lower=True)
-        decoder = factor * moments.spread[rows, None]
-        encoder = factor.T @ moments.relations[rows] / moments.spread
-        return cls(site, rows, mean, decoder.astype(np.float32), encoder.astype(np.float32), width)
+        precision, spread = moments.relations[rows], moments.spread.astype(np.float32)
+        backwards = precision[::-1].take(rows[::-1], 1).astype(float)
+        inverse = np.linalg.cholesky((backwards + backwards.T) / 2).T[::-1, ::-1]
+        factor = linalg.lapack.dtrtri(inverse, lower=True)[0].astype(np.float32)
+        others = np.setdiff1d(np.arange(len(spread)), rows)
+        encoder = np.empty_like(precision)
+        encoder[:, rows], encoder[:, others] = inverse, factor.T @ precision[:, others]
+        return cls(site, rows, mean, factor * spread[rows, None], encoder / spread, width)
 
-    @classmethod
-    def of_rank(cls, site: Site, moments: Moments, layer: Layer) -> "Terms":
-        spread = moments.spread.astype(np.float32)[:, None]
-        basis = output_basis(layer.filters() / spread)
-        covariance = moments.relations if basis is None else basis.T @ moments.relations @ basis
-        decoder, encoder = principal_components(covariance, moments.curvature, basis)
-        mean = moments.mean.astype(np.float32)
-        return cls(site, slice(None), mean, decoder * spread, encoder / spread.T)
+    @property
+    def needs(self) -> tuple[list[str], dict[str, Probe]]:
+        return [self.site.tensor.name], {self.site.key: self.site.probe}
 
     def effects(self, values: Feed, gradients: Feed) -> np.ndarray:
-        """`g · e` for each unit or component."""
-        activations, gradient = self.site.read(values, gradients)
-        gradient = gradient[self.rows]
+        """`g · e` for each unit."""
+        site = self.site
+        activations = columns(values[site.tensor.name], site.axis)
+        gradient = columns(gradients[site.key], site.axis)[self.rows]
         if self.decoder is None or self.encoder is None:
             effects = np.vecdot(gradient, activations[self.rows] - self.mean[self.rows, None])
-        elif activations.shape[1] > len(gradient) and 2 * len(self.encoder) > len(gradient):
+        elif activations.shape[1] > len(gradient):
             cross = gradient @ activations.T - np.outer(gradient.sum(1), self.mean)
             effects = np.vecdot(self.decoder.T @ cross, self.encoder)
         else:

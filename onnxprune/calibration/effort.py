@@ -17,7 +17,9 @@ class Effort:
     positions_per_input: int
     """Positions in a layer's regression, for each weight of one filter."""
     refinements: int
-    """Steps through the activation, after the linear fit."""
+    """Steps of a layer's fit through its activation."""
+    widest_matrix: int
+    """Wider tensors get no covariance, and their layers are not split."""
     teramacs: float
     """Fewer samples are taken of a model so large that one pass over them would exceed this."""
 
@@ -27,7 +29,7 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(96, 96, 1, 24, 32, 8, 1, 0.5),
-    "normal": Effort(512, 640, 4, 128, 224, 32, 3, 2.1),
-    "best": Effort(2048, 2048, 8, 512, 1024, 96, 6, 30.0),
+    "quick": Effort(40, 40, 1, 10, 14, 4, 1, 768, 0.5),
+    "normal": Effort(400, 400, 4, 48, 96, 16, 2, 6144, 4.0),
+    "best": Effort(2048, 2048, 8, 512, 1024, 64, 3, 6144, 30.0),
 }

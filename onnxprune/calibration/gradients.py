@@ -1,6 +1,6 @@
 """Activations of the dense model, with the gradient of a random direction of damage."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -13,13 +13,12 @@ from onnxprune.graph.runtime import Feed, Runtime, Session
 # Draws, for the given outputs, a direction whose covariance is the curvature of the task's loss.
 Directions = Callable[[Feed, np.random.Generator], Feed]
 
+# Adds to the backward graph what is wanted of it.
+Probe = Callable[[Tape], gs.Tensor]
+
 
 class Gradients:
-    """For one feed: the `values` named, gradients, and saliency maps.
-
-    The gradients are those of the tensors in `totals`, by name, and the part that reaches each
-    tensor in `reads` through the layers that read it, by `read_key`. A map is the squared
-    gradient at each position of a tensor, summed along the axis given with its name.
+    """For one feed: the `values` named, and what each of the `probes` gives, by its key.
 
     A change `d` to a tensor with gradient `g` costs the task about the mean of `(g · d)²`.
     """
@@ -29,22 +28,13 @@ class Gradients:
         model: Model,
         runtime: Runtime,
         directions: Directions,
-        values: Sequence[str] = (),
-        reads: Sequence[str] = (),
-        totals: Sequence[str] = (),
-        maps: Sequence[tuple[str, int]] = (),
+        values: Sequence[str],
+        probes: Mapping[str, Probe],
     ) -> None:
         tape = Tape(model.copy())
         tensors = tensors_of(tape.forward.graph.nodes)
-        self._directions = directions
-        self._reads = {read_key(name): _through_readers(tape, tensors[name]) for name in reads}
-        self._reads |= {name: tape.output_gradient(tensors[name]) for name in totals}
-        self._maps = {
-            name: tape.op("ReduceSumSquare", tape.gradients[name], [axis])
-            for name, axis in maps
-            if name in tape.gradients
-        }
-        wanted = [tape.op("Identity", t) for t in (*self._reads.values(), *self._maps.values())]
+        self._directions, self._keys = directions, list(probes)
+        wanted = [tape.op("Identity", probe(tape)) for probe in probes.values()]
         self._backward = Session(tape.model, runtime, wanted) if wanted else None
         used = self._backward.inputs if self._backward else {}
         self._saved = {name: t.name for name, (_, t) in tape.saved.items() if t.name in used}
@@ -54,24 +44,38 @@ class Gradients:
         exposed += [tensor for tensor, _ in tape.seeds.values()]
         self._forward = Session(tape.forward, runtime, exposed, extra=tape.forward_extra)
 
-    def __call__(self, feed: Feed, random: np.random.Generator) -> tuple[Feed, Feed, Feed]:
+    def __call__(self, feed: Feed, random: np.random.Generator) -> tuple[Feed, Feed]:
         values = self._forward(feed)
         if self._backward is None:
-            return values, {}, {}
+            return values, {}
         directions = self._directions({name: values[name] for name in self._seeds}, random)
         given = {twin: values[name] for name, twin in self._saved.items()}
         given |= {twin: directions[name] for name, twin in self._seeds.items()}
-        results = list(self._backward(given).values())
-        reads = dict(zip(self._reads, results, strict=False))
-        return values, reads, dict(zip(self._maps, results[len(reads) :], strict=True))
+        return values, dict(zip(self._keys, self._backward(given).values(), strict=True))
 
 
-def read_key(name: str) -> str:
-    return f"{name} as layers read it"
+def total(tensor: gs.Tensor) -> Probe:
+    return lambda tape: tape.output_gradient(tensor)
 
 
-def _through_readers(tape: Tape, tensor: gs.Tensor) -> gs.Tensor:
-    parts = [tape.through_layers[n.name] for n in tensor.outputs if n.name in tape.through_layers]
-    if not parts:
-        return tape.op("Expand", 0.0, tensor.shape)
-    return parts[0] if len(parts) == 1 else tape.op("Sum", *parts)
+def through_readers(tensor: gs.Tensor) -> Probe:
+    """The part of its gradient that comes through the layers that read it."""
+
+    def probe(tape: Tape) -> gs.Tensor:
+        parts = [part for node in tensor.outputs if (part := tape.through_layers.get(node.name))]
+        if not parts:
+            return tape.op("Expand", 0.0, tensor.shape)
+        return parts[0] if len(parts) == 1 else tape.op("Sum", *parts)
+
+    return probe
+
+
+def saliency(tensor: gs.Tensor, axis: int) -> Probe:
+    """The squared gradient at each position, summed over the channels on `axis`."""
+
+    def probe(tape: Tape) -> gs.Tensor:
+        gradient = tape.output_gradient(tensor)
+        # Twice as fast as ReduceSumSquare.
+        return tape.op("ReduceSum", tape.op("Mul", gradient, gradient), [axis])
+
+    return probe

@@ -39,13 +39,13 @@ def pick(
 
 
 class Patches:
-    """Gathers the inputs behind chosen output positions of a layer."""
+    """Gathers the inputs behind chosen output positions of a layer, at `taps` of its kernel."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, taps: slice = slice(None)) -> None:
         self._axis = layer.channel_axis
         self._sources: np.ndarray | None = None
         if layer.is_convolution:
-            self._sources = _sources(layer)
+            self._sources = _sources(layer)[taps]
 
     def __call__(self, values: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """[input channels × kernel positions, positions], in the order of the layer's weight."""

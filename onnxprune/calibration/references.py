@@ -10,8 +10,8 @@ from onnxprune.calibration.shelf import Shelf
 from onnxprune.graph.runtime import Feed
 
 FEWEST_INPUTS = 256
-# A layer's patches are held in memory whole.
-LARGEST_PATCH_MATRIX = 2**27
+# A layer's patches are held in memory whole: at most this many values, times `per_input`.
+LARGEST_PATCH_MATRIX = 2**21
 
 
 class Reference:
@@ -20,7 +20,7 @@ class Reference:
         layer = block.layer
         inputs = layer.in_channels * math.prod(layer.kernel)
         wanted = per_input * max(inputs // layer.groups, FEWEST_INPUTS)
-        wanted = min(wanted, LARGEST_PATCH_MATRIX * per_input // 32 // inputs)
+        wanted = min(wanted, LARGEST_PATCH_MATRIX * per_input // inputs)
         available = position_count(layer.output.shape, layer.channel_axis)
         self.per_sample = min(math.ceil(wanted / samples), available)
         self.importance = np.ones((samples, self.per_sample), np.float32)

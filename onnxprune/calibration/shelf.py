@@ -35,7 +35,8 @@ class Row:
 
     def __setitem__(self, number: int, values: np.ndarray) -> None:
         if self._shelf.reserve(values.nbytes):
-            self._entries[number] = values
+            # A view would keep alive all the memory of the session that made it.
+            self._entries[number] = values if values.flags.owndata else values.copy()
             return
         try:
             with self._lock:

@@ -1,41 +1,62 @@
 """Statistics of the tensors at which a cut first shows."""
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_graphsurgeon as gs
 from scipy import linalg
 
-from onnxprune.calibration.gradients import read_key
-from onnxprune.calibration.positions import columns, pick
+from onnxprune.calibration.components import works_from_inputs
+from onnxprune.calibration.gradients import Probe, through_readers, total
+from onnxprune.calibration.positions import Patches, columns, pick, position_count
 from onnxprune.channels.graph import ChannelGraph
+from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import Layer
 from onnxprune.graph.model import is_static
 from onnxprune.graph.runtime import Feed
 
-WIDEST_COVARIANCE = 6144
+ALWAYS_NARROW = 256
 DAMPING = 1e-5
+# The gradients of one sample point much the same way, however many positions it has.
+DIRECTIONS_PER_SAMPLE = 4
 COLUMNS_AT_ONCE = 1024
+FEWEST_POSITIONS = 8192
+POSITIONS_PER_CHANNEL = 12
 
 Sampled = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A tensor that layers read, with the unit of each channel, or the output of one layer."""
+    """A tensor that layers read, with the unit of each channel."""
 
-    tensor: str
+    tensor: gs.Tensor
     axis: int
     units: np.ndarray
-    is_output: bool = False
+    has_matrices: bool
+    """If not, it is too wide for them or for its samples, and only their diagonals are measured."""
 
-    @classmethod
-    def output_of(cls, layer: Layer) -> "Site":
-        return cls(layer.output.name, layer.channel_axis, np.arange(layer.out_channels), True)
+    @property
+    def key(self) -> str:
+        return f"{self.tensor.name} as layers read it"
 
-    def read(self, values: Feed, gradients: Feed) -> tuple[np.ndarray, np.ndarray]:
-        """Its values and its gradient, as [channels, positions]."""
-        gradient = gradients[self.tensor if self.is_output else read_key(self.tensor)]
-        return columns(values[self.tensor], self.axis), columns(gradient, self.axis)
+    @property
+    def probe(self) -> Probe:
+        return through_readers(self.tensor)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """Of its values and of its gradient."""
+        return len(self.units), len(self.units)
+
+    @property
+    def positions(self) -> int:
+        return position_count(self.tensor.shape, self.axis)
+
+    def values_at(self, values: Feed, positions: np.ndarray) -> np.ndarray:
+        return columns(values[self.tensor.name], self.axis).take(positions, 1)
 
     def channels_of(self, order: np.ndarray) -> np.ndarray:
         """[units, channels of a unit]: where the units in `order`, all of one group, lie."""
@@ -44,13 +65,42 @@ class Site:
         return by_unit[starts[:, None] + np.arange(np.count_nonzero(self.units == order[0]))]
 
 
-def sites_of(channels: ChannelGraph) -> list[list[Site]]:
+class SplitSite:
+    """What a layer's components are found from, and the gradient of its output."""
+
+    has_matrices = True
+
+    def __init__(self, split: Split) -> None:
+        self.split, layer, (outputs, inputs) = split, split.layer, split.shape
+        self.tensor, self.axis, self.key = layer.input, layer.channel_axis, layer.output.name
+        self.probe, self.positions = (
+            total(layer.output),
+            position_count(layer.output.shape, self.axis),
+        )
+        self.widths = inputs // split.taps if works_from_inputs(split) else outputs, outputs
+
+    @functools.cached_property
+    def _patches(self) -> Patches:
+        return Patches(self.split.layer, self.split.middle_column)
+
+    def values_at(self, values: Feed, positions: np.ndarray) -> np.ndarray:
+        patches = self._patches(values[self.tensor.name], positions)
+        return patches if works_from_inputs(self.split) else self.split.layer.filters() @ patches
+
+
+def sites_of(channels: ChannelGraph, samples: int, widest: int) -> list[list[Site]]:
     """For each group, the tensors through which it is read."""
     sites: dict[str, Site] = {}
     by_group = []
+
+    def site_of(layer: Layer, units: np.ndarray) -> Site:
+        positions = samples * position_count(layer.input.shape, layer.channel_axis)
+        is_narrow = len(units) <= min(widest, max(positions, ALWAYS_NARROW))
+        return Site(layer.input, layer.channel_axis, units, is_narrow)
+
     for group in channels.groups:
         reads = {
-            layer.input.name: Site(layer.input.name, layer.channel_axis, units)
+            layer.input.name: site_of(layer, units)
             for layer, units in group.readers
             if is_static(layer.input)
         }
@@ -60,40 +110,43 @@ def sites_of(channels: ChannelGraph) -> list[list[Site]]:
 
 @dataclass(frozen=True)
 class Moments:
-    """In terms of channels standardised by `mean` and `spread`.
-
-    A site too wide for matrices has only their diagonals.
-    """
+    """Those of a `Site` are in terms of channels standardised by `mean` and `spread`."""
 
     mean: np.ndarray
     spread: np.ndarray
     relations: np.ndarray
-    """The covariance of a layer's output, and the inverse covariance of a tensor that is read."""
+    """The inverse covariance of a `Site`, and the covariance of a `SplitSite`."""
     curvature: np.ndarray
     """An error `e` in the channels costs the task about `eᵀ · curvature · e`."""
+
+
+def moment_bytes(site: Site | SplitSite) -> int:
+    """Of its matrices, and of the columns that wait to be added to them."""
+    return sum(4 * n * (n * site.has_matrices + COLUMNS_AT_ONCE) for n in site.widths)
 
 
 class MomentSums:
     """Streams a site's values and gradients, at the positions that matter most, into `Moments`."""
 
-    def __init__(self, site: Site, positions: int) -> None:
-        self._site, self._positions = site, positions
-        width = len(site.units)
-        self._wide = width > WIDEST_COVARIANCE
-        shape = (width,) if self._wide else (width, width)
-        self._count, self._sum, self._origin = 0.0, np.zeros(width), np.zeros(0)
+    def __init__(self, site: Site | SplitSite, samples: int) -> None:
+        wanted = max(FEWEST_POSITIONS, POSITIONS_PER_CHANNEL * max(site.widths))
+        self._site, self._positions = site, math.ceil(wanted / samples)
+        self._samples = samples
+        self._full = site.has_matrices
+        self._count, self._sum, self._origin = 0.0, np.zeros(site.widths[0]), np.zeros(0)
         self._squared_weights = 0.0
-        self._squares = [np.zeros(shape, np.float32), np.zeros(shape, np.float32)]
+        self._squares = [np.zeros((n, n) if self._full else n, np.float32) for n in site.widths]
         self._pending: list[Sampled] = []
 
     def sample(self, values: Feed, gradients: Feed, random: np.random.Generator) -> Sampled:
         """The columns to `add`, and their weights. Their gradient stands for all positions."""
-        activations, gradient = self._site.read(values, gradients)
+        gradient = columns(gradients[self._site.key], self._site.axis)
         saliency = np.einsum("cp,cp->p", gradient, gradient)
         chosen, weights = pick(saliency, self._positions, random)
         scale = np.sqrt((saliency.sum() + 1e-30) / (saliency[chosen].sum() + 1e-30))
-        scaled = np.nan_to_num(gradient.take(chosen, 1) * scale, posinf=0, neginf=0)
-        return activations.take(chosen, 1), scaled, weights
+        scaled = gradient.take(chosen, 1) * scale
+        scaled = scaled if np.isfinite(scale) else np.zeros_like(scaled)
+        return self._site.values_at(values, chosen), scaled, weights
 
     def add(self, sampled: Sampled) -> None:
         self._pending.append(sampled)
@@ -110,28 +163,29 @@ class MomentSums:
         self._squared_weights += (weights.astype(float) ** 2).sum()
         self._sum += values @ weights
         values *= np.sqrt(weights)
-        for total, side in zip(self._squares, (values, gradient), strict=True):
-            total += np.vecdot(side, side) if self._wide else side @ side.T
+        for squares, side in zip(self._squares, (values, gradient), strict=True):
+            squares += side @ side.T if self._full else np.vecdot(side, side)
 
     def finish(self) -> Moments:
         if self._pending:
             self._flush()
         offset, (squares, curvature) = self._sum / self._count, self._squares
-        variance = ((squares if self._wide else squares.diagonal()) / self._count - offset**2).clip(
-            0
-        )
+        powers = squares.diagonal() if self._full else squares
+        variance = (powers / self._count - offset**2).clip(0)
         spread = np.sqrt(variance + variance.mean() * 1e-8 + 1e-20)
         mean, width = self._origin + offset, len(offset)
-        if self._wide:
+        if not self._full:
             return Moments(mean, spread, np.ones(width), curvature * spread**2)
-        scales = np.outer(spread, spread)
-        relations = (squares / self._count - np.outer(offset, offset)) / scales
+        covariance = squares / self._count - np.outer(offset, offset)
         # With few samples for its width, a covariance promises relations that are not there.
-        doubt = width * self._squared_weights / self._count**2
-        np.fill_diagonal(relations, 1 + DAMPING * width**0.5 + doubt**2)
-        curvature[np.diag_indices(width)] *= 1 + doubt
-        if not self._site.is_output:
-            relations = linalg.inv(relations, overwrite_a=True, check_finite=False)
+        doubt = self._squared_weights / self._count**2
+        np.fill_diagonal(covariance, spread**2 * (1 + DAMPING * width**0.5 + (width * doubt) ** 2))
+        doubt = max(doubt, 1 / (DIRECTIONS_PER_SAMPLE * self._samples))
+        curvature[np.diag_indices(len(curvature))] *= 1 + len(curvature) * doubt
+        if isinstance(self._site, SplitSite):
+            return Moments(mean, spread, covariance.astype(np.float32), curvature)
+        scales = np.outer(spread, spread)
+        precision = linalg.inv(covariance / scales, overwrite_a=True, check_finite=False)
         return Moments(
-            mean, spread, *(m.astype(np.float32) for m in (relations, curvature * scales))
+            mean, spread, *(m.astype(np.float32) for m in (precision, curvature * scales))
         )

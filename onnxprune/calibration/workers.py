@@ -13,6 +13,7 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from onnxprune.graph.runtime import Runtime
+from onnxprune.limits import return_freed_memory
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class Workers:
 
     def map(self, work: Callable[[int], T], indices: range) -> Iterator[T]:
         """Results in order, with few of them waiting at any time."""
+        return_freed_memory()
         pending: deque[Future[T]] = deque()
         pool = ThreadPoolExecutor(self.count, "onnxprune-sample")
         try:

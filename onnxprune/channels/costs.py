@@ -51,13 +51,14 @@ class Widths:
 
         return shape_of
 
-    def macs(self) -> Cost:
+    def macs(self, scale: Callable[[gs.Node], Any] = lambda _: 1) -> Cost:
+        """`scale` gives a node's factor for other cuts than these, for each candidate."""
         terms = []
         for node in self.channels.model.graph.nodes:
             if macs := node_macs(node):
                 weighted = node.inputs[1].name not in self.channels.flow.channels
                 scales_with = node.inputs[1] if weighted else node.outputs[0]
-                terms.append((macs, self._axes.get(scales_with.name, {})))
+                terms.append((macs * scale(node), self._axes.get(scales_with.name, {})))
         return self._sum_of(terms)
 
     def parameters(self) -> Cost:
@@ -77,12 +78,12 @@ class Widths:
                 axes.setdefault(tensor.name, {})[claim.axis] = self._column[id(claim.ids)]
         return axes
 
-    def _sum_of(self, terms: list[tuple[int, dict[int, int]]]) -> Cost:
-        amounts = np.array([amount for amount, _ in terms], float)
+    def _sum_of(self, terms: list[tuple[Any, dict[int, int]]]) -> Cost:
+        amounts = np.array([amount for amount, _ in terms], float).T
         pairs = np.array([[*axes.values(), 0, 0][:2] for _, axes in terms], int).reshape(-1, 2)
 
         def cost(counts: np.ndarray) -> np.ndarray:
             shares = self.lengths(counts) / self._full
-            return (shares[:, pairs[:, 0]] * shares[:, pairs[:, 1]]) @ amounts
+            return np.vecdot(shares[:, pairs[:, 0]] * shares[:, pairs[:, 1]], amounts)
 
         return cost

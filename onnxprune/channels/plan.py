@@ -14,7 +14,8 @@ from onnxprune.channels.graph import ChannelGraph
 from onnxprune.errors import InputError, one_line, unknown_name
 from onnxprune.files import write_text
 from onnxprune.graph.crop import smaller_sides
-from onnxprune.graph.factor import can_factor
+from onnxprune.graph.factor import can_factor, can_split_axes
+from onnxprune.graph.tokens import places_of, schedules_of
 
 FORMAT_VERSION = 1
 
@@ -44,6 +45,11 @@ class KeepRank:
 
 
 @dataclass(frozen=True)
+class SplitKernel(KeepRank):
+    """Conv `node` becomes a k×1 and a 1×k one, with `rank` channels between."""
+
+
+@dataclass(frozen=True)
 class KeepKernel:
     """Conv `node` keeps the middle of its kernel, `side` positions wide."""
 
@@ -51,12 +57,22 @@ class KeepKernel:
     side: int
 
 
-Edit = KeepChannels | DropBlock | KeepRank | KeepKernel
+@dataclass(frozen=True)
+class KeepTokens:
+    """After the Add `node`, only the `count` tokens that the class token attends to most stay."""
+
+    node: str
+    count: int
+
+
+Edit = KeepChannels | DropBlock | KeepRank | KeepKernel | KeepTokens
 EDITS: dict[str, type[Edit]] = {
     "keep-channels": KeepChannels,
     "drop-block": DropBlock,
     "keep-rank": KeepRank,
+    "split-kernel": SplitKernel,
     "keep-kernel": KeepKernel,
+    "keep-tokens": KeepTokens,
 }
 
 
@@ -69,6 +85,9 @@ class Selection:
     dropped: list[Branch] = field(default_factory=list)
     ranks: dict[str, int] = field(default_factory=dict)
     sides: dict[str, int] = field(default_factory=dict)
+    by_axis: frozenset[str] = frozenset()
+    """The layers of `ranks` whose kernel is split."""
+    tokens: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,8 +107,12 @@ class Plan:
                 edits.append(KeepChannels(layer.name, layer.channel_axis, kept))
                 unlisted[units] = False
         edits += [DropBlock(branch.join) for branch in selection.dropped]
-        edits += [KeepRank(node, rank) for node, rank in selection.ranks.items()]
+        edits += [
+            (SplitKernel if node in selection.by_axis else KeepRank)(node, rank)
+            for node, rank in selection.ranks.items()
+        ]
         edits += [KeepKernel(node, side) for node, side in selection.sides.items()]
+        edits += [KeepTokens(node, count) for node, count in selection.tokens.items()]
         return cls(source_sha256, structure_of(channels), edits)
 
     def save(self, path: Path) -> None:
@@ -144,7 +167,22 @@ class Plan:
         if unknown := set(joins) - set(by_join):
             raise unknown_name("removable residual block that ends at", min(unknown), by_join)
         dropped = [by_join[join] for join in joins]
-        return Selection(keep, dropped, self._ranks(channels), self._sides(channels))
+        by_axis = frozenset(edit.node for edit in self.edits if isinstance(edit, SplitKernel))
+        ranks = self._ranks(channels, by_axis)
+        sides, tokens = self._sides(channels), self._tokens(channels)
+        return Selection(keep, dropped, ranks, sides, by_axis, tokens)
+
+    def _tokens(self, channels: ChannelGraph) -> dict[str, int]:
+        counts = {edit.node: edit.count for edit in self.edits if isinstance(edit, KeepTokens)}
+        places = places_of(channels.model) if counts and schedules_of(channels.model) else {}
+        if unknown := set(counts) - set(places):
+            raise unknown_name("Add after which tokens can be dropped", min(unknown), places)
+        left = None
+        for node in (name for name in places if name in counts):
+            most = left or places[node].tokens
+            if not isinstance(left := counts[node], int) or not 1 <= left <= most:
+                raise InputError(f"The plan keeps {left!r} tokens at {node!r}. Give 1 to {most}.")
+        return counts
 
     def _sides(self, channels: ChannelGraph) -> dict[str, int]:
         sides = {edit.node: edit.side for edit in self.edits if isinstance(edit, KeepKernel)}
@@ -157,12 +195,16 @@ class Plan:
                 )
         return sides
 
-    def _ranks(self, channels: ChannelGraph) -> dict[str, int]:
+    def _ranks(self, channels: ChannelGraph, by_axis: frozenset[str]) -> dict[str, int]:
         ranks = {edit.node: edit.rank for edit in self.edits if isinstance(edit, KeepRank)}
-        able = [layer.name for layer, _ in channels.writers if can_factor(layer)]
+        able = [
+            layer.name
+            for layer, _ in channels.writers
+            if (can_split_axes if layer.name in by_axis else can_factor)(layer)
+        ]
         for node, rank in ranks.items():
             if node not in able:
-                raise unknown_name("layer that can be split, named", node, able)
+                raise unknown_name("layer that can be split that way, named", node, able)
             if not isinstance(rank, int) or rank < 1:
                 raise InputError(f"The plan gives {node!r} the rank {rank!r}. Give 1 or more.")
         return ranks

@@ -37,7 +37,7 @@ from onnxprune.version import __version__
 DEFAULT_MAX_DROP = 50
 INT8_SAMPLES = 128
 # Of timing: when a verdict rests on it, and when it is only shown.
-JUDGED_SECONDS, BRIEF_SECONDS = 4.0, 1.5
+JUDGED_SECONDS, BRIEF_SECONDS = 4.0, 1.0
 # They say where files are or how fast to work, and would make equal results differ.
 NOT_SETTINGS = {"model", "output", "data", "val", "report", "plan", "save_plan", "latency_table"}
 NOT_SETTINGS |= {"teacher", "pruned", "pipeline", "threads", "max_memory", "provider"}
@@ -72,7 +72,7 @@ def for_target(job: Job, model: Model) -> Model:
         model = to_fp16(model)
     elif job.options.precision == "int8" and job.data:
         samples = job.data.calibration
-        model = to_int8(model, samples.take(range(min(len(samples), INT8_SAMPLES))), job.runtime)
+        model = to_int8(model, samples.first(INT8_SAMPLES), job.runtime)
     return model if job.target.is_cpu else fit_target(model, job.target)
 
 
@@ -88,8 +88,9 @@ def deliver(job: Job, model: Model, outcome: Outcome, judge: Judge | None = None
         verify(model, draft, job.runtime)
         saved = load(draft, job.dense.input_shapes)
         outcome.after = _size(saved, file_bytes, modelled_ms)
-        outcome.accuracy = job.retention(saved)
-        outcome.notes["pictures"] = sample_pictures(job, saved)
+        answers = job.predict(saved) if job.data else None
+        outcome.accuracy = job.retention_of(answers) if answers else None
+        outcome.notes["pictures"] = sample_pictures(job, answers) if answers else []
         seconds = JUDGED_SECONDS if judge else BRIEF_SECONDS if job.data else 0
         if timings := cpu_timings(job, draft, seconds):
             dense, new = timings
@@ -117,7 +118,8 @@ def cpu_timings(job: Job, path: Path, seconds: float) -> list[Timing] | None:
     with tempfile.TemporaryDirectory(prefix="onnxprune-") as scratch:
         # Saved the same way, since weights listed as inputs alone can slow a file down.
         write(job.dense, dense := Path(scratch) / "dense.onnx")
-        return time_models([dense, path], feed, Runtime(threads=job.runtime.threads), seconds)
+        runtime = Runtime(threads=job.runtime.threads)
+        return time_models([dense, path], feed, runtime, seconds, handled=True)
 
 
 @contextlib.contextmanager

@@ -1,13 +1,14 @@
 """What the commands that change a model share: the dense model, its data and its answers."""
 
 import functools
-from dataclasses import replace
+import time
 from pathlib import Path
 
 import numpy as np
 
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.calibration.effort import EFFORTS
+from onnxprune.calibration.forecast import forecast
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.channels.trace import left_out
 from onnxprune.commands.base import runtime_of
@@ -26,6 +27,7 @@ from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import ModelSource, load, source_sha256
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Session
+from onnxprune.graph.tokens import places_of
 from onnxprune.limits import usable_memory_bytes
 from onnxprune.options.prune import JobOptions, LayerOptions
 from onnxprune.passes.classes import keep_classes
@@ -35,6 +37,7 @@ from onnxprune.targets.latency.source import latency_model
 from onnxprune.targets.target import resolve
 
 MEMORY_SHARE = 0.6
+LONG_RUN_SECONDS = 45
 
 
 class Job:
@@ -89,21 +92,30 @@ class Job:
             self.effort,
             self.options.seed,
             min(self.options.max_memory * 1e9, usable_memory_bytes() * MEMORY_SHARE),
-            positions_differ=self.task.kind in ("detection", "segmentation"),
+            positions_differ=self.task.kind in ("detection", "segmentation")
+            or bool(places_of(channels.model)),
             protected=frozenset(
                 left_out(layers_of(channels.model), layers.include, layers.exclude)
             ),
             cache_key=(self.task, self.classes),
         )
+        seconds, memory = forecast(calibration, self._inference_seconds)
+        if seconds > LONG_RUN_SECONDS:
+            log.info(
+                "An analysis and a repair take about %.0f min and %.1f GB of memory here.",
+                *(max(1, seconds / 60), memory / 1e9),
+            )
         return Evidence(channels, calibration, self.task)
 
     def retention(self, model: Model) -> Retention | None:
         """How much of the dense score `model` keeps on the held-out samples."""
-        if self.data is None or self.task is None:
-            return None
+        return self.retention_of(self.predict(model)) if self.data else None
+
+    def retention_of(self, answers: Predictions) -> Retention:
+        assert self.data and self.task
         options, samples = self.options, self.data.held_out
         return retention(
-            self.predict(model),
+            answers,
             self.dense_answers,
             samples,
             self.task,
@@ -124,20 +136,16 @@ class Job:
         if self.task.kind != "detection":
             return None
         samples = self.data.calibration
-        counted = samples.take(range(min(len(samples), 2 * self.effort.ranking_samples)))
+        counted = samples.first(self.effort.sensitivity_samples)
         found = predict(self.dense, counted, self.task, self.runtime, self.classes)
         return class_weights(found.answers, len(self.task.class_names))
 
     def _open_data(self) -> None:
         options = self.options
         self.effort = self.effort.affordable(count_macs(self.dense))
-        self.data = open_data(self.dense, options, self.effort.samples)
-        if options.val is None and options.max_drop is None:
-            # With no promise to keep, checking should not take longer than the work itself.
-            most = min(
-                len(self.data.held_out), max(self.effort.samples, len(self.data.calibration))
-            )
-            self.data = replace(self.data, held_out=self.data.held_out.take(range(most)))
+        # With no promise to keep, checking should not take longer than the work itself.
+        brief = options.max_drop in (None, 100)
+        self.data = open_data(self.dense, options, self.effort.samples, brief)
         outputs = Session(self.dense, self.runtime)(self.data.held_out[0])
         if any(values.dtype.kind == "f" and np.isnan(values).any() for values in outputs.values()):
             raise InputError(
@@ -148,5 +156,7 @@ class Job:
             task = with_names(task, self.data.class_names)
         metric_name(options.metric, task)
         self.task, self.classes = task, options.class_indices(task.class_names)
+        started = time.perf_counter()
         self.dense_answers = self.predict(self.dense)
+        self._inference_seconds = (time.perf_counter() - started) / len(self.data.held_out)
         check_dense(self.dense_answers, self.data.held_out, task, self.classes)

@@ -1,7 +1,6 @@
 """Choosing held-out images that show what a change did to the model's answers."""
 
 import io
-import math
 
 import numpy as np
 
@@ -9,8 +8,7 @@ from onnxprune.commands.job import Job
 from onnxprune.data.items import ImageItem
 from onnxprune.evaluation.answers import Answer, Ranking
 from onnxprune.evaluation.boxes import Detections, overlaps
-from onnxprune.evaluation.scoring import predict
-from onnxprune.graph.model import Model
+from onnxprune.evaluation.scoring import Predictions
 from onnxprune.report.pictures import Comparison, Guess
 
 CANDIDATES = 24
@@ -19,17 +17,15 @@ CLASSES_SHOWN = 3
 STORED_SIZE = (480, 480)
 
 
-def sample_pictures(job: Job, model: Model) -> list[Comparison]:
+def sample_pictures(job: Job, answers: Predictions) -> list[Comparison]:
     """For a detector or a classifier that was given images."""
     if not (job.data and job.task and job.task.kind in ("detection", "classification")):
         return []
-    held_out, conf = job.data.held_out, job.options.conf
-    samples = held_out.take(range(min(len(held_out), math.ceil(CANDIDATES / held_out.batch))))
-    images = {i: item for i, item in enumerate(samples.items) if isinstance(item, ImageItem)}
+    items, conf = job.data.held_out.items[:CANDIDATES], job.options.conf
+    images = {i: item for i, item in enumerate(items) if isinstance(item, ImageItem)}
     if not images:
         return []
-    dense = job.dense_answers.answers
-    pruned = predict(model, samples, job.task, job.runtime, job.classes).answers
+    dense, pruned = job.dense_answers.answers, answers.answers
     worst = sorted(images, key=lambda i: -_difference(dense[i], pruned[i], conf))[:WORST]
     chosen = worst + [i for i in images if i not in worst][:ORDINARY]
     names = job.task.class_names

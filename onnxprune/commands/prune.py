@@ -37,7 +37,9 @@ def prune(options: PruneOptions) -> Outcome:
     return outcome
 
 
-def pruner_for(job: Job, model: Model, options: MethodOptions, goal: str) -> Pruner:
+def pruner_for(
+    job: Job, model: Model, options: MethodOptions, goal: str, drops_tokens: bool = True
+) -> Pruner:
     """With the defaults for whatever `options` leave open."""
     has_data = job.options.data is not None
     budget = options.budget or (
@@ -55,6 +57,7 @@ def pruner_for(job: Job, model: Model, options: MethodOptions, goal: str) -> Pru
         options.align or (job.target.align if job.options.target else None),
         drops_blocks=free and by_latency,
         splits_layers=free and repair == "refit" and options.criterion is None,
+        drops_tokens=free and drops_tokens and not (options.include or options.exclude),
     )
     return Pruner(job.evidence(channels, options), method)
 
@@ -91,4 +94,5 @@ def reach_goal(
     outcome.notes["dropped_blocks"] = [branch.join for branch in selection.dropped]
     outcome.notes["split_layers"] = selection.ranks
     outcome.notes["cropped_kernels"] = selection.sides
+    outcome.notes["kept_tokens"] = selection.tokens
     return selection, pruner.build(selection), judge

@@ -68,7 +68,7 @@ class Course:
             _checkpoint_folder(options),
         )
         # A cut needs far fewer samples than training does.
-        fewer = samples.take(range(min(len(samples), job.effort.samples)))
+        fewer = samples.first(job.effort.samples)
         job.options, job.data = options, dataclasses.replace(job.data, calibration=fewer)
         self.outcome = outcome_of(job, {"minutes": minutes} if minutes else None)
         self.outcome.notes |= {"curve": [], "trainings": []}
@@ -106,7 +106,8 @@ class Course:
         options, outcome = self.options, self.outcome
         if options.soft:
             options = dataclasses.replace(options, soft=False, criterion="l2", budget="uniform")
-        pruner = pruner_for(self.job, model, options, goal)
+        # A further round could not match the tokens that are left with the teacher's.
+        pruner = pruner_for(self.job, model, options, goal, (options.rounds or 1) == 1)
         if not pruner.choices:
             raise missed(outcome, "Nothing in this model can be cut. `onnxprune inspect` says why.")
         # A goal that is out of reach is refused now, not in the last round.

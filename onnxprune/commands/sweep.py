@@ -22,7 +22,7 @@ from onnxprune.report.outcome import Outcome, Size
 from onnxprune.report.sweep import SweepPoint, SweepResult
 
 TABLE, PLOT = "sweep.csv", "sweep.svg"
-OF_ONE_POINT = ("pictures", "dropped_blocks", "split_layers", "cropped_kernels")
+OF_ONE_POINT = ("pictures", "dropped_blocks", "split_layers", "cropped_kernels", "kept_tokens")
 
 
 @command(SweepOptions)

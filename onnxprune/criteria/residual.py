@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxprune.calibration.sites import Moments, Site
+from onnxprune.calibration.sites import Site
+from onnxprune.calibration.sweeps import StoredMoments
 from onnxprune.criteria.base import CRITERIA, Evidence
 
-ROUNDS = 24
+ROUNDS = 16
 POOL_FACTOR = 3
 
 
@@ -17,9 +18,12 @@ def residual(evidence: Evidence) -> np.ndarray:
     calibration = evidence.measured("--criterion residual")
 
     def measure() -> dict[str, np.ndarray]:
-        scores = np.zeros(evidence.channels.unit_count)
-        for group, sites in zip(evidence.channels.groups, calibration.sites, strict=True):
-            order = eliminate(group.units, sites, calibration.moments)
+        scores, groups = np.zeros(evidence.channels.unit_count), evidence.channels.groups
+        sites, moments = calibration.sites, calibration.moments
+        orders = calibration.workers.map(
+            lambda index: eliminate(groups[index].units, sites[index], moments), range(len(groups))
+        )
+        for group, order in zip(groups, list(orders), strict=True):
             scores[group.units[order]] = np.arange(group.size)
         return {"scores": scores}
 
@@ -49,15 +53,16 @@ class Reader:
     def only(self, units: np.ndarray) -> "Reader":
         """The same problem when just these units may go, and the others stay as regressors."""
         rows = self._rows(units)
-        return Reader(self.precision[rows][:, rows], self.curvature[rows][:, rows], self.width)
+        return Reader(_square(self.precision, rows), _square(self.curvature, rows), self.width)
 
     def without(self, gone: np.ndarray, left: np.ndarray) -> "Reader":
         lost, kept = self._rows(gone), self._rows(left)
         precision, curvature = self.precision[lost], self.curvature[lost]
-        transfer = np.linalg.solve(precision[:, lost], precision[:, kept])
-        half = curvature[:, kept] - curvature[:, lost] @ transfer / 2
+        across = precision.take(kept, 1)
+        transfer = np.linalg.inv(precision[:, lost]) @ across
+        half = curvature.take(kept, 1) - curvature[:, lost] @ transfer / 2
         rest = self.only(left)
-        rest.precision -= precision[:, kept].T @ transfer
+        rest.precision -= across.T @ transfer
         rest.curvature -= np.vstack([transfer, half]).T @ np.vstack([half, transfer])
         return rest
 
@@ -65,7 +70,11 @@ class Reader:
         return (units[:, None] * self.width + np.arange(self.width)).ravel()
 
 
-def eliminate(units: np.ndarray, sites: Sequence[Site], moments: dict[Site, Moments]) -> np.ndarray:
+def _square(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return matrix.take(rows, 0).take(rows, 1)
+
+
+def eliminate(units: np.ndarray, sites: Sequence[Site], moments: StoredMoments) -> np.ndarray:
     """Positions in `units`, in the order of removal."""
     readers, fixed = [], np.zeros(len(units))
     for site in sites:
@@ -73,8 +82,9 @@ def eliminate(units: np.ndarray, sites: Sequence[Site], moments: dict[Site, Mome
         if found.relations.ndim == 1:
             fixed += found.curvature[rows].sum(1)
         else:
-            block = np.ix_(rows.ravel(), rows.ravel())
-            precision, curvature = found.relations[block], found.curvature[block]
+            precision, curvature = (
+                _square(matrix, rows.ravel()) for matrix in (found.relations, found.curvature)
+            )
             readers.append(Reader(precision.astype(float), curvature.astype(float), rows.shape[1]))
     return _greedy(readers, fixed, len(units))
 

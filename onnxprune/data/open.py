@@ -45,8 +45,10 @@ def open_samples(
     return _checked(items, model)
 
 
-def open_data(model: Model, options: DataOptions, default_samples: int) -> Data:
-    """Samples to calibrate on, and others to check the result on."""
+def open_data(
+    model: Model, options: DataOptions, default_samples: int, brief: bool = False
+) -> Data:
+    """Samples to calibrate on, and others to check the result on: fewer if the check is `brief`."""
     if options.data is None:
         raise InputError("There is nothing to calibrate on. Give --data, a folder of images.")
     wanted, reader = options.samples or default_samples, Reader(model, options)
@@ -54,11 +56,11 @@ def open_data(model: Model, options: DataOptions, default_samples: int) -> Data:
     spare = min(MOST_HELD_OUT, max(wanted // 2, 16)) if val is None else 0
     scored = train = reader.read(options.data, "train", wanted + spare)
     if val is None:
-        calibration, held_out = _split(train.name, train.items, model, wanted)
+        most = spare if brief else MOST_HELD_OUT
+        calibration, held_out = _split(train.name, train.items, model, wanted, most)
     else:
-        most = max(MOST_VALIDATION, wanted)
         scored = reader.read(val, "val", max(MOST_HELD_OUT, wanted))
-        held_out = _to_score(scored, most)
+        held_out = _to_score(scored, max(MOST_VALIDATION, wanted))
         calibration = _unseen(train, scored, held_out, wanted)
         if not calibration:
             log.warning("The calibration and validation data are the same, so they are split.")
@@ -98,7 +100,7 @@ def _to_score(source: Source, limit: int | None) -> list[Item]:
 
 
 def _split(
-    name: str, items: Sequence[Item], model: Model, wanted: int
+    name: str, items: Sequence[Item], model: Model, wanted: int, most: int = MOST_HELD_OUT
 ) -> tuple[list[Item], list[Item]]:
     if len(items) < 2:
         raise InputError(
@@ -107,7 +109,7 @@ def _split(
         )
     by_class = class_count(model) is not None
     classes = [item.label if by_class else None for item in items]
-    calibration, held_out = hold_out([item.folder for item in items], classes, wanted)
+    calibration, held_out = hold_out([item.folder for item in items], classes, wanted, most)
     return [items[i] for i in calibration], [items[i] for i in held_out]
 
 

@@ -61,6 +61,9 @@ class Samples:
     def take(self, indices: Iterable[int]) -> "Samples":
         return Samples((self._groups[index] for index in indices), self.batch)
 
+    def first(self, most: int) -> "Samples":
+        return Samples(self._groups[:most], self.batch)
+
     def mirrored(self) -> "Samples":
         """The images flipped left to right, without labels. Arrays are left out."""
         images = ([i for i in group if isinstance(i, ImageItem)] for group in self._groups)

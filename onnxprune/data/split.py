@@ -35,16 +35,16 @@ def fair_order(items: Sequence[T], random: np.random.Generator) -> list[T]:
 
 
 def hold_out(
-    folders: Sequence[str], classes: Sequence[Hashable], wanted: int
+    folders: Sequence[str], classes: Sequence[Hashable], wanted: int, most: int = MOST_HELD_OUT
 ) -> tuple[list[int], list[int]]:
-    """Positions for calibration (at most `wanted`) and for the hold-out, of two items or more.
+    """Positions of at most `wanted` items to calibrate on and `most` to hold out, of two or more.
 
     Each folder or class gives blocks to the hold-out, and the items next to a block go unused.
     """
     runs, folder_sizes = _runs(folders, classes), Counter(folders)
     blocks = [block for run in runs for block in _blocks(run, max(1, MOST_BLOCKS // len(runs)))]
     spare = len(folders) - wanted - 2 * sum(map(_guard, blocks))
-    share = max(HELD_OUT_SHARE, min(spare, MOST_HELD_OUT) / len(folders))
+    share = max(HELD_OUT_SHARE, min(spare, most) / len(folders))
     calibration: list[int] = []
     held_out: list[int] = []
     for block in blocks:
@@ -56,7 +56,7 @@ def hold_out(
         size = min(max(1, round(share * len(block))), len(usable) - guard - 1)
         calibration += usable[: -size - guard] if size > 0 else usable
         held_out += usable[-size:] if size > 0 else []
-    return evenly_spaced(calibration, wanted), evenly_spaced(held_out, MOST_HELD_OUT)
+    return evenly_spaced(calibration, wanted), evenly_spaced(held_out, most)
 
 
 def _runs(folders: Sequence[str], classes: Sequence[Hashable]) -> list[range]:

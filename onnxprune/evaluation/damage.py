@@ -24,6 +24,8 @@ CROWD_POWER = 0.25
 RARITY_POWER = 0.7
 PRIOR_OBJECTS = 2
 FAINTEST_OBJECT = 0.1
+# Of each head and image, those that score highest. The rest are plainly background.
+MOST_ROWS = 2048
 
 
 def class_weights(detections: Sequence[Any], classes: int) -> np.ndarray:
@@ -83,17 +85,19 @@ class Damage:
         """Scores count by their Fisher information, and a box by the chance that it is real."""
 
         def read(part: Field) -> np.ndarray:
-            return part.read(outputs[part.output])
+            view = part.read(outputs[part.output])
+            return view[np.unravel_index(rows, view.shape[:-1])]
 
         def write(part: Field, direction: np.ndarray) -> None:
             view = part.read(directions[part.output])
-            view[...] = direction.reshape(view.shape)
+            view[np.unravel_index(rows, view.shape[:-1])] = direction
 
         objects, fields = 0.0, self.task.fields
         presences = fields("objectness") or itertools.repeat(None)
         for box, classes, presence in zip(
             fields("box"), fields("classes"), presences, strict=False
         ):
+            rows = self._likeliest_rows(presence or classes, outputs)
             boxes, scores = read(box), read(classes)
             counted, are_indices = self._counted(classes, scores), classes.encoding == "plain"
             chances = counted if are_indices else classes.probabilities(scores) * counted
@@ -109,6 +113,13 @@ class Damage:
             objects += float(found.sum())
         for values in directions.values():
             values /= (objects + 1) ** CROWD_POWER
+
+    def _likeliest_rows(self, part: Field, outputs: Feed) -> np.ndarray:
+        scores = part.read(outputs[part.output])
+        count, most = scores[..., 0].size, MOST_ROWS * len(scores)
+        if count <= most or part.encoding not in ("probability", "logit"):
+            return np.arange(count)
+        return np.sort(np.argpartition(scores.max(-1), -most, None)[-most:])
 
     def _counted(self, part: Field, scores: np.ndarray) -> np.ndarray:
         """The weight of each class, in the form of `scores`."""

@@ -1,5 +1,6 @@
 """Timing saved models side by side, so that a busy machine slows all of them alike."""
 
+import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,12 +38,20 @@ class Timing:
 
 
 def time_models(
-    paths: Sequence[Path], feed: Feed | Sequence[Feed], runtime: Runtime, seconds: float = 5.0
+    paths: Sequence[Path],
+    feed: Feed | Sequence[Feed],
+    runtime: Runtime,
+    seconds: float = 5.0,
+    handled: bool = False,
 ) -> list[Timing]:
-    """Time each file for about `seconds` in all, on one feed or on one feed each."""
+    """Time each file for about `seconds` in all, on one feed or on one feed each.
+
+    If `handled`, a run includes the least that a program does around it: it writes each input
+    and reads each output once.
+    """
     sessions = [runtime.open(path) for path in paths]
     feeds = [feed] * len(paths) if isinstance(feed, Mapping) else feed
-    times = time_sessions(sessions, feeds, seconds)
+    times = time_sessions(sessions, feeds, seconds, handled=handled)
     return [summarise(own, times[0]) for own in times]
 
 
@@ -51,13 +60,16 @@ def time_sessions(
     feeds: Sequence[Feed],
     seconds: float,
     max_rounds: int = 5000,
+    handled: bool = False,
 ) -> np.ndarray:
     """Milliseconds by session and round."""
     pairs = [(s, _typed_for(s, feed)) for s, feed in zip(sessions, feeds, strict=True)]
     with explained():
         for session, feed in pairs * WARM_UP_ROUNDS:
             session.run(None, feed)
-        rounds = [[_warm_run_ms(*pair) for pair in pairs] for _ in _rounds(seconds, max_rounds)]
+        rounds = [
+            [_warm_run_ms(*pair, handled) for pair in pairs] for _ in _rounds(seconds, max_rounds)
+        ]
     return np.array(rounds).T
 
 
@@ -88,11 +100,12 @@ def _rounds(seconds: float, most: int) -> Iterator[int]:
         yield index
 
 
-def _warm_run_ms(session: ort.InferenceSession, feed: Feed) -> float:
+def _warm_run_ms(session: ort.InferenceSession, feed: Feed, handled: bool) -> float:
     # The model before this one has emptied the caches, which does not happen in deployment.
     session.run(None, feed)
     start = time.perf_counter()
-    session.run(None, feed)
+    outputs = session.run(None, copy.deepcopy(feed) if handled else feed)
+    copy.deepcopy(outputs if handled else None)
     return (time.perf_counter() - start) * 1000
 
 

@@ -1,5 +1,9 @@
 """Families of ONNX operators."""
 
+import onnx_graphsurgeon as gs
+
+from onnxprune.graph.model import operator, producer
+
 ACTIVATIONS = frozenset(
     {"Celu", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Relu"}
     | {"Selu", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu", "PRelu"}
@@ -24,3 +28,12 @@ REDUCTIONS = frozenset(
     {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean"}
     | {"ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 )
+
+
+def swish_input(node: gs.Node) -> gs.Tensor | None:
+    """`x`, if the node is the product in `x · sigmoid(x)`."""
+    for given, gate in (node.inputs, node.inputs[::-1]) if operator(node) == "Mul" else ():
+        source = producer(gate)
+        if source is not None and operator(source) == "Sigmoid" and source.inputs[0] is given:
+            return given
+    return None

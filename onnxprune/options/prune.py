@@ -54,7 +54,7 @@ class MethodOptions(LayerOptions):
         "what follows the cut: refit (the default with data), bn-stats or none", "NAME"
     )
     channels_only: bool = option(
-        "never split a layer, crop a kernel or drop a block",
+        "never split a layer, crop a kernel, or drop a block or tokens",
         default=False,
     )
     align: int | None = option(

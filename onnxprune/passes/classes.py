@@ -12,7 +12,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from onnxprune.calibration.blocks import Block, blocks_of
-from onnxprune.calibration.gradients import Gradients
+from onnxprune.calibration.gradients import Gradients, total
 from onnxprune.calibration.positions import columns
 from onnxprune.calibration.responses import before_activation
 from onnxprune.channels.cut import cut
@@ -20,10 +20,10 @@ from onnxprune.channels.graph import ChannelGraph
 from onnxprune.errors import InputError
 from onnxprune.evaluation.layout import Field, Task
 from onnxprune.graph.model import Model, is_static, tensors_of
+from onnxprune.graph.rewriting import Builder
 from onnxprune.graph.runtime import Feed, Runtime, Session
 from onnxprune.graph.shapes import infer_shapes
 from onnxprune.passes.class_scores import after_last_layers, class_scores
-from onnxprune.passes.rewriting import Builder
 from onnxprune.repair.rescale import rescale
 
 # No lower than needed, because a head's INT8 range has to hold it.
@@ -123,7 +123,9 @@ def _spare_filters(
                 part.read(chosen[part.output])[..., ~wanted] = of_others
         return {name: each * random.random(each.shape, np.float32) for name, each in chosen.items()}
 
-    run = Gradients(probe, runtime, directions, totals=[b.layer.output.name for b in heads])
+    run = Gradients(
+        probe, runtime, directions, [], {b.layer.output.name: total(b.layer.output) for b in heads}
+    )
     spare = [np.ones(block.layer.out_channels, bool) for block in heads]
     for of_others in (True, False):
         gradients = run(feed, np.random.default_rng(0))[1]

@@ -14,9 +14,9 @@ from onnxprune.errors import InputError
 from onnxprune.graph import read
 from onnxprune.graph.export import node_proto
 from onnxprune.graph.model import CAPTURES, Model, has_input, operator
+from onnxprune.graph.rewriting import Builder, replace_nodes
 from onnxprune.graph.shapes import infer_shapes
 from onnxprune.passes.registry import PASSES
-from onnxprune.passes.rewriting import Builder, replace_nodes
 from onnxprune.passes.spell_out import SPELLINGS, spell_out
 
 LOWEST_OPSET = 13

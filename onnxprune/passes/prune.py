@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxprune.budgets.base import BUDGETS, Allocator, Ranking
-from onnxprune.budgets.costs import Costs, full_rank
+from onnxprune.budgets.costs import Costs
+from onnxprune.calibration.sites import SplitSite
 from onnxprune.channels.branches import Branch, branches_of, drop_branches, remove_leftovers
 from onnxprune.channels.cut import cut
 from onnxprune.channels.graph import Group
@@ -14,9 +15,10 @@ from onnxprune.channels.plan import Selection
 from onnxprune.criteria.base import CRITERIA, Evidence, orders_of
 from onnxprune.graph.costs import count_macs, count_parameters, node_macs
 from onnxprune.graph.crop import crop, smaller_sides
-from onnxprune.graph.factor import can_factor, factor_for_timing, saves_by_factoring
+from onnxprune.graph.factor import Split, can_factor, factor_for_timing, suits_axes
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.model import Model
+from onnxprune.graph.tokens import schedules_of, with_tokens
 from onnxprune.repair.base import REPAIRS
 from onnxprune.repair.refit import refit_and_split
 
@@ -39,6 +41,7 @@ class Method:
     drops_blocks: bool = False
     splits_layers: bool = False
     """Whether layers may be split, and large kernels cropped."""
+    drops_tokens: bool = False
 
     def __post_init__(self) -> None:
         _ = CRITERIA[self.criterion], BUDGETS[self.budget], REPAIRS[self.repair]
@@ -49,22 +52,27 @@ class Pruner:
         self.evidence, self.method, self.channels = evidence, method, evidence.channels
         self.branches: list[Branch] = branches_of(self.channels) if method.drops_blocks else []
         heavy = self._heavy_layers() if method.splits_layers else []
-        self.cropped = [layer for layer in heavy if smaller_sides(layer)]
-        self.factored = [x for x in heavy if self._ranks(x) and x not in self.cropped]
-        if evidence.calibration and heavy:
-            evidence.calibration.studied, evidence.calibration.cropped = self.factored, self.cropped
+        self.cropped = [x for x in heavy if smaller_sides(x) and not suits_axes(x)]
+        splits = (Split(x, suits_axes(x)) for x in heavy if x not in self.cropped)
+        widest = evidence.calibration.effort.widest_matrix if evidence.calibration else 0
+        self.splits = [s for s in splits if self._ranks(s) and max(SplitSite(s).widths) <= widest]
+        self.schedules = schedules_of(self.channels.model) if heavy and method.drops_tokens else []
+        if heavy and (calibration := evidence.calibration):
+            calibration.studied, calibration.cropped = self.splits, self.cropped
+            calibration.schedules = self.schedules
 
     @functools.cached_property
     def costs(self) -> Costs:
-        return Costs(self.channels, self.factored, self.cropped)
+        return Costs(self.channels, self.splits, self.cropped, self.schedules)
 
     @functools.cached_property
     def choices(self) -> list[np.ndarray]:
         choices = [g.choices(self.method.align or _step_for(g)) for g in self.channels.groups]
         for branch in self.branches:
             choices[branch.groups[-1]] = np.insert(choices[branch.groups[-1]], 0, 0)
-        choices += [np.array([*self._ranks(x), full_rank(x)]) for x in self.factored]
-        return choices + [np.array([*smaller_sides(x), x.kernel[0]]) for x in self.cropped]
+        choices += [np.array([*self._ranks(x), x.full_rank]) for x in self.splits]
+        choices += [np.array([*smaller_sides(x), x.kernel[0]]) for x in self.cropped]
+        return choices + [np.arange(len(self.schedules)) + 1] * bool(self.schedules)
 
     @functools.cached_property
     def ranking(self) -> Ranking:
@@ -81,17 +89,20 @@ class Pruner:
         counts = counts.copy()
         for branch in dropped:
             counts[branch.groups] = self.channels.sizes[branch.groups]
+        _, chosen_ranks, chosen_sides, schedule = self.costs.parts(counts)
         ranks = {
-            layer.name: int(rank)
-            for layer, rank in zip(self.factored, counts[len(self.channels.groups) :], strict=False)
-            if rank < full_rank(layer) and layer.name not in gone
+            split.name: int(rank)
+            for split, rank in zip(self.splits, chosen_ranks, strict=True)
+            if rank < split.full_rank and split.name not in gone
         }
+        by_axis = frozenset(s.name for s in self.splits if s.by_axis and s.name in ranks)
         sides = {
             layer.name: int(side)
-            for layer, side in zip(self.cropped[::-1], counts[::-1], strict=False)
+            for layer, side in zip(self.cropped, chosen_sides, strict=True)
             if side < layer.kernel[0] and layer.name not in gone
         }
-        return Selection(self.ranking.keep(counts), dropped, ranks, sides)
+        tokens = dict(self.schedules[schedule[0] - 1]) if self.schedules else {}
+        return Selection(self.ranking.keep(counts), dropped, ranks, sides, by_axis, tokens)
 
     def build(self, selection: Selection, repaired: bool = True) -> Model:
         """Unrepaired, a model with split layers is good only for timing."""
@@ -100,11 +111,12 @@ class Pruner:
         for layer in layers_of(model):
             if layer.name in selection.sides:
                 crop(layer, selection.sides[layer.name])
-        ranks = {
-            layer.name: rank
-            for layer in layers_of(model)
-            if (rank := selection.ranks.get(layer.name)) and saves_by_factoring(layer, rank)
-        }
+        splits = (Split(layer, layer.name in selection.by_axis) for layer in layers_of(model))
+        ranks = [
+            (split, rank)
+            for split in splits
+            if (rank := selection.ranks.get(split.name)) and rank < split.break_even
+        ]
         if not repaired:
             factor_for_timing(model, ranks)
         elif ranks:
@@ -113,7 +125,8 @@ class Pruner:
             REPAIRS[self.method.repair](model, selection.keep, self.evidence)
         if selection.dropped:
             remove_leftovers(model)
-        return model
+        # Last, since the repair needs each token to be where it is in the dense model.
+        return with_tokens(model, selection.tokens)
 
     def _heavy_layers(self) -> list[Layer]:
         """Those worth splitting or cropping."""
@@ -137,12 +150,9 @@ class Pruner:
             and share(layer) >= LEAST_SPLIT_SHARE
         ]
 
-    def _ranks(self, layer: Layer) -> range:
-        outputs, inputs = layer.filters().shape
+    def _ranks(self, split: Split) -> range:
         step = self.method.align or RANK_STEP
-        return range(
-            step, int((1 - LEAST_SPLIT_SAVING) * outputs * inputs / (outputs + inputs)) + 1, step
-        )
+        return range(step, int((1 - LEAST_SPLIT_SAVING) * split.break_even) + 1, step)
 
 
 def _step_for(group: Group) -> int:

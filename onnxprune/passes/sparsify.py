@@ -9,7 +9,7 @@ import numpy as np
 from onnxprune.budgets.zeros import weights_to_keep
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.errors import InputError
-from onnxprune.graph.factor import WIDEST_OUTPUT
+from onnxprune.graph.factor import WIDEST_OUTPUT, Split
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.model import Model, is_static
 from onnxprune.repair.refit import refit
@@ -21,7 +21,7 @@ def allows_pattern(layer: Layer) -> bool:
 
 
 def with_pattern(calibration: Calibration, layers: Sequence[Layer]) -> Model:
-    calibration.studied = _measurable(layers)
+    calibration.studied = list(map(Split, _measurable(layers)))
     return _refitted(calibration, {x.name: two_of_four(math.prod(x.kernel)) for x in layers})
 
 
@@ -42,7 +42,8 @@ def with_sparsity(calibration: Calibration, layers: Sequence[Layer], sparsity: f
     """
     distinct = list({layer.weight.stored.name: layer for layer in reversed(layers)}.values())[::-1]
     sizes = {layer.name: layer.weight.stored.values.size for layer in distinct}
-    calibration.studied = measured = _measurable(distinct)
+    measured = _measurable(distinct)
+    calibration.studied = list(map(Split, measured))
     counts = {
         x.name: sizes[x.name] if x.groups == x.in_channels else int(sizes[x.name] * (1 - sparsity))
         for x in distinct

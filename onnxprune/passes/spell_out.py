@@ -10,9 +10,9 @@ import onnx_graphsurgeon as gs
 from onnxprune.errors import unknown_name
 from onnxprune.graph.model import Model, has_input, is_float, operator
 from onnxprune.graph.normalise import normalise
+from onnxprune.graph.rewriting import Builder, replace_nodes
 from onnxprune.graph.shapes import infer_shapes
 from onnxprune.passes.registry import PASSES
-from onnxprune.passes.rewriting import Builder, replace_nodes
 
 Spelling = Callable[[Builder, gs.Node], object]
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from onnxprune.graph.layers import Layer
 from onnxprune.graph.model import Model, ancestors, is_static, operator, producer, tensors_of
-from onnxprune.graph.operators import ELEMENTWISE
+from onnxprune.graph.operators import ELEMENTWISE, swish_input
 from onnxprune.graph.runtime import Feed, Runtime, Session, blank_feed
 from onnxprune.graph.weights import Weight
 from onnxprune.recovery.operators.table import OPERATORS, Function, as_tensor, cannot_run
@@ -122,7 +122,7 @@ class Network:
             raise cannot_run(node)
         if not all(is_static(tensor) for tensor in node.outputs if tensor.name):
             raise cannot_run(node, ", whose output's size depends on the data")
-        if node.op not in ("Split", "Dropout") and any(t.outputs for t in node.outputs[1:]):
+        if node.op not in ("Split", "Dropout", "TopK") and any(t.outputs for t in node.outputs[1:]):
             raise cannot_run(node, " with more than one output in use")
         function, varying = make(self.model, node), [t.name in self._varying for t in node.inputs]
         if any(varying) and not _treats_rows_alike(node, varying):
@@ -131,11 +131,9 @@ class Network:
 
     def _own_gate(self, node: gs.Node) -> gs.Node | None:
         """The Sigmoid, if `node` is the Mul of a SiLU."""
-        for gate, other in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
-            source = producer(gate)
-            if source and source.op == "Sigmoid" and source.inputs[0] is other:
-                return source if self._has_one_use(gate) else None
-        return None
+        given = swish_input(node)
+        gate = next((tensor for tensor in node.inputs if tensor is not given), None)
+        return producer(gate) if given is not None and self._has_one_use(gate) else None
 
     def _is_disposable(self, tensor: gs.Tensor) -> bool:
         source = producer(tensor)

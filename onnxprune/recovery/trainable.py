@@ -3,11 +3,12 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from onnxprune.calibration.blocks import blocks_of
+from onnxprune.calibration.blocks import blocks_of, is_fixed_decoder
 from onnxprune.errors import InputError
 from onnxprune.graph.layers import Layer, layers_of
-from onnxprune.graph.model import Model, ancestors, is_float, is_static, operator, producer
+from onnxprune.graph.model import Model, ancestors, is_float, is_static, operator
 from onnxprune.graph.runtime import unrunnable_tensors
+from onnxprune.graph.tokens import is_picker
 from onnxprune.graph.weights import Weight
 
 # What these pick changes in jumps, so two models' results cannot be compared value by value.
@@ -22,7 +23,7 @@ def answer_tensors(model: Model) -> list[str]:
         written, read = ({t.name for t in ts if t.name} for ts in (node.outputs, node.inputs))
         if Layer.of(node) or read & learned:
             learned |= written
-        picks = operator(node) in PICKERS and read & learned
+        picks = operator(node) in PICKERS and read & learned and not is_picker(node)
         if picks or (read | written) & blocked:
             blocked |= written
             ends += node.inputs
@@ -40,7 +41,7 @@ def trainable_weights(model: Model, ends: list[gs.Tensor]) -> dict[str, Weight]:
     needed = ancestors(ends)
     tensors = [t for n in model.graph.nodes if _is_norm(n, needed) for t in n.inputs[1:3]]
     for name, block in blocks_of(model).items():
-        if name in needed and not _decodes(block.layer):
+        if name in needed and not is_fixed_decoder(block.layer):
             tensors += block.layer.node.inputs[1:]
             steps = (n for n in block.affine if n.op in ("Add", "Mul") and n.name in needed)
             tensors += [t for node in steps for t in node.inputs if np.prod(t.shape) > 1]
@@ -56,11 +57,3 @@ def zeros_of(model: Model) -> dict[str, np.ndarray]:
 
 def _is_norm(node: gs.Node, needed: set[str]) -> bool:
     return node.name in needed and operator(node).endswith("Normalization")
-
-
-def _decodes(layer: Layer) -> bool:
-    """A fixed expectation over bins, as in YOLOv8's box head."""
-    node = producer(layer.input)
-    while node is not None and node.op == "Transpose":
-        node = producer(node.inputs[0])
-    return layer.out_channels == 1 and node is not None and node.op == "Softmax"

@@ -8,7 +8,7 @@ import numpy as np
 from onnxprune.calibration.blocks import Block
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.calibration.positions import Patches, columns
-from onnxprune.graph.factor import factor
+from onnxprune.graph.factor import Split, factor
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Feed, Session
 from onnxprune.graph.weights import Weight
@@ -73,9 +73,10 @@ class Collector:
         filters = weights.reshape(layer.out_channels, -1) / self.scale * self._usable[:, None]
         layer.set_matrix(filters.reshape(layer.matrix().shape))
 
-    def write_factors(self, encoder: np.ndarray, decoder: np.ndarray, offset: np.ndarray) -> None:
-        decoder = decoder / self.scale * self._usable[:, None]
-        factor(self._model, self.block.layer, encoder, decoder, offset)
+    def write_halves(
+        self, split: Split, first: np.ndarray, second: np.ndarray, offset: np.ndarray
+    ) -> None:
+        factor(self._model, split, first, second / self.scale * self._usable[:, None], offset)
 
     def write_bias(self, bias: np.ndarray) -> None:
         add_to_shift(self._model, self.block, bias.ravel() - self._shift)

@@ -1,14 +1,16 @@
-"""Fitting one layer: linearly at first, then through its activation."""
+"""Fitting one layer: linearly, or through its activation."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnxprune.repair.regression import Regression
+from onnxprune.repair.regression import RIDGE, Regression
 
 SLOPE_STEP = np.float32(0.01)
 LONGEST_STEP = 4.0
+# An error that falls this fast with each step is no noise, so it is followed further.
+FAST_FALL, MOST_FURTHER_STEPS = 0.7, 10
 # Output channels are independent problems, and are solved this many values at a time.
 CHUNK = 2**23
 
@@ -38,11 +40,11 @@ class Problem:
 class Fit:
     """The layer as `weights @ (inputs - centre) + level`. It takes over the problem's inputs."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, ridge: float = RIDGE) -> None:
         self.problem = problem
         self.centre = self.mean(problem.inputs)
         problem.inputs -= self.centre
-        self.regression = Regression(problem.inputs, self.centre, problem.importance)
+        self.regression = Regression(problem.inputs, self.centre, problem.importance, ridge)
         self.weights = problem.weights.copy()
         self.level = problem.bias + self.weights @ self.centre
 
@@ -55,18 +57,23 @@ class Fit:
         importance = self.problem.importance
         return _dot(values, importance) * np.float32(self.problem.has_bias / len(importance))
 
-    def improve(self, refinements: int, linear_first: bool = False) -> None:
+    def solve_linearly(self) -> None:
+        """One ridge step toward the dense model's values before the activation."""
+        problem = self.problem
         for rows in self._chunks():
-            summed = self.regression.apply(self.weights[:, rows]) + self.level[:, rows]
+            wanted = problem.target[:, rows] - self.level[:, rows]
+            if problem.shortcut is not None:
+                wanted -= problem.shortcut[:, rows]
+            change = self.regression.linear_step(self.weights[:, rows], wanted)
+            self._move(rows, change, self.mean(wanted))
+
+    def refine(self, steps: int) -> None:
+        for rows in self._chunks():
+            summed = self.regression.apply(self.weights[:, rows])
+            summed += self.level[:, rows]
             if self.problem.shortcut is not None:
                 summed += self.problem.shortcut[:, rows]
-            refines = refinements and self.problem.activation
-            if linear_first or not self.problem.activation:
-                change, shift = self._direction(self.problem.target[:, rows] - summed)
-                self._move(rows, change, shift)
-                summed += self.regression.apply(change) + shift if refines else 0
-            if refines:
-                self._refine(rows, summed, refinements)
+            self._refine(rows, summed, steps)
 
     def _refine(self, rows: slice, summed: np.ndarray, steps: int) -> None:
         """Conjugate gradients on the activation's matching loss.
@@ -74,18 +81,20 @@ class Fit:
         That loss forgives errors that the activation hides, yet unlike the squared error after
         it, it still pulls on a unit that has wrongly fallen silent.
         """
-        problem, activation = self.problem, self.problem.activation
-        assert activation
+        problem, activation = self.problem, self.problem.activation or np.copy
         goal = activation(problem.target[:, rows])
         if problem.late_error is not None:
             goal -= problem.late_error[:, rows]
-        previous = None
-        for _ in range(steps):
+        previous, error = None, 0.0
+        for step in range(steps and steps + MOST_FURTHER_STEPS):
             active = activation(summed)
+            residual = goal - active
+            error, before = float(np.vdot(residual, residual)), error
+            if step >= steps and not error < FAST_FALL * before:
+                break
             slope = activation(summed + SLOPE_STEP)
             slope -= active
             slope *= problem.importance / SLOPE_STEP
-            residual = np.subtract(goal, active, out=active)
             change, shift = self._direction(residual)
             moved = self.regression.apply(change) + shift
             if previous:

@@ -2,13 +2,14 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from onnxprune.calibration.blocks import blocks_of
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.criteria.base import Evidence
+from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.model import Model, downstream
 from onnxprune.graph.runtime import Feed, Session
@@ -30,34 +31,39 @@ def refit_after_cut(model: Model, keep: np.ndarray, evidence: Evidence) -> None:
     plain = model.copy()
     refit(model, keep, calibration, {})
     comparable = not (evidence.task and evidence.task.rows_move)
-    if comparable and not _error(model, calibration) <= _error(plain, calibration):
+    if comparable and not np.less_equal(*_errors([model, plain], calibration)):
         log.warning("On so little data the repair does not help, so the plain cut is kept.")
         model.graph = plain.graph
 
 
 def refit_and_split(
-    model: Model, keep: np.ndarray, calibration: Calibration, ranks: Mapping[str, int]
+    model: Model, keep: np.ndarray, calibration: Calibration, ranks: Sequence[tuple[Split, int]]
 ) -> None:
-    """Layers named in `ranks` are split in two, with that many channels between."""
+    """`ranks` are splits of the model's layers, with the number of channels between the halves."""
     solvers: dict[str, Solver] = {
-        name: functools.partial(fit_factored, rank=rank, curvature=calibration.curvatures[name])
-        for name, rank in ranks.items()
+        split.name: functools.partial(
+            fit_factored, split=split, rank=rank, curvature=calibration.curvatures[split.name]
+        )
+        for split, rank in ranks
     }
     refit(model, keep, calibration, solvers)
 
 
-def _error(model: Model, calibration: Calibration) -> float:
-    """The squared change of each output value, weighted by how much it matters."""
-    sessions = [Session(m, calibration.runtime) for m in (calibration.channels.model, model)]
-    random, total = np.random.default_rng(calibration.seed), 0.0
+def _errors(models: Sequence[Model], calibration: Calibration) -> np.ndarray:
+    """For each model, the squared change of each output value, weighted by how much it matters."""
+    sessions = [Session(m, calibration.runtime) for m in (calibration.channels.model, *models)]
+    random, totals = np.random.default_rng(calibration.seed), np.zeros(len(models))
     for feed in calibration.checks:
-        dense, changed = (session(feed) for session in sessions)
+        dense, *changed = (session(feed) for session in sessions)
         dense = {
-            n: v for n, v in dense.items() if v.dtype.kind == "f" and v.shape == changed[n].shape
+            name: values
+            for name, values in dense.items()
+            if values.dtype.kind == "f" and all(values.shape == c[name].shape for c in changed)
         }
         for name, direction in calibration.directions(dense, random).items():
-            total += float(np.square(direction * (changed[name] - dense[name]), dtype=float).sum())
-    return total
+            errors = (direction * (each[name] - dense[name]) for each in changed)
+            totals += [np.square(error, dtype=float).sum() for error in errors]
+    return totals
 
 
 def refit(
@@ -97,7 +103,7 @@ def _solve(users: list[Collector], solvers: Mapping[str, Solver], refinements: i
     if name in solvers or len(users) == 1:
         solvers.get(name, fit_whole)(users[0], refinements)
     else:
-        fit_shared(users)
+        fit_shared(users, refinements)
 
 
 def _first_changes(

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import linalg
 
-# Against each input's own variance, for each input per sample.
-RIDGE = 0.3
+# Against each input's own variance, for each input per sample. Deep in a network the positions of
+# one image say much the same, so a fit that trusted their number would learn the images by heart.
+RIDGE = 30.0
 LEAST_RIDGE = 1e-4
 # An input that hardly varied in calibration may yet vary in use, so it is damped as if it did.
 QUIET_SHARE = 0.01
@@ -16,19 +17,21 @@ class Regression:
     Samples count by their `importance`, whose mean is 1. The array of inputs is taken over.
     """
 
-    def __init__(self, inputs: np.ndarray, centre: np.ndarray, importance: np.ndarray) -> None:
+    def __init__(
+        self, inputs: np.ndarray, centre: np.ndarray, importance: np.ndarray, ridge: float
+    ) -> None:
         self._root = np.sqrt(importance)
         self._inputs = np.multiply(inputs, self._root, out=inputs)
         groups, width, self.count = inputs.shape
         self.power = power = np.vecdot(inputs, inputs)
         floor = QUIET_SHARE * (power.mean() + QUIET_SHARE * self.count * (centre**2).mean())
-        ridge = LEAST_RIDGE + RIDGE * width * float((importance**2).mean()) / self.count
+        ridge = LEAST_RIDGE + ridge * width * float((importance**2).mean()) / self.count
         self._damping = (ridge * (power + floor + 1e-12)).astype(np.float32)
         self._in_samples = groups == 1 and width > self.count
         if self._in_samples:
             # Fewer samples than inputs: the same solution from the smaller system.
-            self._scaled = inputs[0] / self._damping[0, :, None]
-            self._factor = _cholesky(self._scaled.T @ inputs[0] + np.eye(self.count, dtype="f"))
+            scaled = inputs[0] / np.sqrt(self._damping[0, :, None])
+            self._factor = _cholesky(scaled.T @ scaled + np.eye(self.count, dtype="f"))
             return
         self._gram = inputs @ inputs.mT if groups > 1 else (inputs[0] @ inputs[0].T)[None]
         self._gram[:, np.arange(width), np.arange(width)] += self._damping
@@ -41,20 +44,34 @@ class Regression:
         outputs = weights @ self._inputs
         return np.divide(outputs, self._root, out=outputs)
 
+    def apply_at_taps(self, filters: np.ndarray) -> np.ndarray:
+        """Filters that span one column of the kernel, at each: [1, filters × columns, samples]."""
+        outputs = filters @ self._inputs.reshape(filters.shape[1], -1)
+        outputs = outputs.reshape(1, -1, self.count)
+        return np.divide(outputs, self._root, out=outputs)
+
+    def linear_step(self, weights: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """`step(target - apply(weights))`, with one pass over the samples in place of two."""
+        if self._in_samples or len(self._inputs) > 1:
+            return self.step(target - self.apply(weights))
+        pulled = (target[0] * self._root) @ self._inputs[0].T
+        return self._solve((pulled + weights[0] * self._damping).T).T[None] - weights
+
     def step(self, residual: np.ndarray) -> np.ndarray:
         """The change of weights that best explains `residual`, [groups, outputs, samples]."""
         residual = residual * self._root
         if len(self._inputs) > 1:
             return residual @ self._inputs.mT @ self._inverse
         if self._in_samples:
-            return (self._scaled @ self._solve(residual[0].T)).T[None]
+            return (self._inputs[0] @ self._solve(residual[0].T)).T[None] / self._damping
         return self._solve((residual[0] @ self._inputs[0].T).T).T[None]
 
-    def gram(self) -> np.ndarray:
-        """The damped second moments of the inputs, [groups, inputs, inputs]."""
+    def gram(self, rows: slice = slice(None)) -> np.ndarray:
+        """The damped second moments of those inputs, [groups, inputs, inputs]."""
         if not self._in_samples:
-            return self._gram
-        return (self._inputs[0] @ self._inputs[0].T + np.diag(self._damping[0]))[None]
+            return self._gram[:, rows, rows]
+        inputs = self._inputs[0, rows]
+        return (inputs @ inputs.T + np.diag(self._damping[0, rows]))[None]
 
     def covariance(self, filters: np.ndarray) -> np.ndarray:
         """Of what `filters` give, with the damping as noise on the inputs."""

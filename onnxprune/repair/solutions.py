@@ -5,41 +5,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxprune.calibration.components import output_basis, principal_components
+from onnxprune.calibration.components import halves, works_from_inputs
+from onnxprune.graph.factor import Split, holds_offset
 from onnxprune.repair.collector import Collector
 from onnxprune.repair.fit import Fit, Problem
 
 
-def free_fit(collector: Collector, refinements: int) -> Fit:
-    fit = Fit(collector.problem())
-    fit.improve(refinements, linear_first=True)
-    return fit
-
-
 def fit_whole(collector: Collector, refinements: int) -> None:
-    fit = free_fit(collector, refinements)
+    fit = Fit(collector.problem())
+    fit.refine(refinements)
     collector.write_weights(fit.weights)
     collector.write_bias(fit.bias)
 
 
-def fit_factored(collector: Collector, refinements: int, rank: int, curvature: np.ndarray) -> None:
-    """Reduced-rank regression: keep the directions of the output that matter most to the task."""
-    fit = free_fit(collector, refinements)
-    filters, metric = fit.weights[0], output_metric(collector, curvature)
-    basis = output_basis(filters)
-    covariance = fit.regression.covariance(filters if basis is None else basis.T @ filters)
-    decoder, encoder = principal_components(covariance, metric, basis)
-    decoder, encoder = decoder[:, :rank], encoder[:rank] @ filters
-    reduced = fit.regression.apply(encoder[None])
-    second = Fit(
-        dataclasses.replace(fit.problem, inputs=reduced, weights=decoder[None], bias=fit.level)
+def fit_factored(
+    collector: Collector, refinements: int, split: Split, rank: int, curvature: np.ndarray
+) -> None:
+    """Reduced-rank regression: keep the directions that matter most to the task."""
+    fit = Fit(collector.problem())
+    # Through the activation, the filters would drift where it hides them, and waste rank there.
+    fit.solve_linearly()
+    filters, regression, taps = fit.weights[0], fit.regression, split.taps
+    if works_from_inputs(split):
+        covariance = regression.gram(split.middle_column)[0] / regression.count
+    else:
+        covariance = regression.covariance(filters)
+    first, second, _ = halves(split, filters, covariance, output_metric(collector, curvature), rank)
+    reduced = regression.apply_at_taps(first)
+    rest = Fit(
+        dataclasses.replace(fit.problem, inputs=reduced, weights=second[None], bias=fit.level)
     )
-    second.improve(refinements)
-    offset = -encoder @ fit.centre[0]
-    # A MatMul has no bias in which to centre the reduced channels.
-    moved = second.weights @ offset if collector.block.layer.node.op == "MatMul" else 0
-    collector.write_factors(encoder, second.weights[0], offset.ravel())
-    collector.write_bias(second.bias + moved)
+    rest.refine(refinements)
+    offset = -(first @ fit.centre.reshape(-1, taps)).reshape(-1, 1)
+    moved = 0 if holds_offset(split) else rest.weights @ offset
+    collector.write_halves(split, first, rest.weights[0], offset.ravel())
+    collector.write_bias(rest.bias + moved)
 
 
 def output_metric(collector: Collector, curvature: np.ndarray) -> np.ndarray:
@@ -49,7 +49,7 @@ def output_metric(collector: Collector, curvature: np.ndarray) -> np.ndarray:
     return (metric / (metric.diagonal().max() or 1)).astype(np.float32)
 
 
-def fit_shared(collectors: Sequence[Collector]) -> None:
+def fit_shared(collectors: Sequence[Collector], refinements: int) -> None:
     """One linear fit on the samples of all users of a weight. Each keeps a bias of its own."""
     problems = [collector.problem() for collector in collectors]
     inputs, targets, means = [], [], []
@@ -65,7 +65,7 @@ def fit_shared(collectors: Sequence[Collector]) -> None:
     joined = np.concatenate(inputs, 2), np.concatenate(targets, 2)
     importance = np.concatenate([problem.importance for problem in problems])
     fit = Fit(Problem(joined[0], importance, start, no_bias, False, joined[1], None, None, None))
-    fit.improve(0)
+    fit.refine(refinements)
     collectors[0].write_weights(fit.weights * means[0][2])
     for collector, (centre, level, scale) in zip(collectors, means, strict=True):
         collector.write_bias(level - scale * (fit.weights @ centre))

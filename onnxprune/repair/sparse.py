@@ -5,11 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxprune.repair.collector import Collector
-from onnxprune.repair.solutions import free_fit, output_metric
+from onnxprune.repair.fit import Fit
+from onnxprune.repair.solutions import output_metric
 
 # From the sizes of weights, [groups, outputs, inputs], to which of them stay.
 Support = Callable[[np.ndarray], np.ndarray]
 
+# The damped covariance also chooses the mask, and a stronger ridge would choose it by magnitude.
+SPARSE_RIDGE = 1.0
 WIDEST_GRAM = 8192
 SEARCH_STEPS = 60
 POLISH_STEPS = 15
@@ -112,7 +115,9 @@ class Loss:
 def fit_sparse(
     collector: Collector, refinements: int, support: Support, curvature: np.ndarray | None
 ) -> None:
-    fit = free_fit(collector, refinements)
+    fit = Fit(collector.problem(), SPARSE_RIDGE)
+    fit.solve_linearly()
+    fit.refine(refinements if fit.problem.activation else 0)
     if fit.weights.shape[2] > WIDEST_GRAM:
         fit.weights *= support(np.abs(fit.weights) * np.sqrt(fit.regression.power)[:, None])
     else:
@@ -122,7 +127,7 @@ def fit_sparse(
         fit.weights = loss.polish(sparse, fit.weights, mask)
         for _ in range(POLISH_ROUNDS if fit.problem.activation else 0):
             sparse = fit.weights.copy()
-            fit.improve(1)
+            fit.refine(1)
             fit.weights = loss.polish(sparse, fit.weights, mask)
     collector.write_weights(fit.weights)
     collector.write_bias(fit.bias)

@@ -21,7 +21,7 @@ class Stages:
 
     def __init__(self, model: Model, blocks: Sequence[Block], calibration: Calibration) -> None:
         self._model, self._calibration = model, calibration
-        self._shelf = Shelf(calibration.memory_bytes / 3)
+        self._shelf = Shelf(calibration.memory_bytes / 4)
         self._held: dict[str, tuple[gs.Tensor, Row]] = {}
         self.levels = _levels(model, blocks)
 

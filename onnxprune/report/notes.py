@@ -16,6 +16,7 @@ def note_sections(notes: Notes, layers: Sequence[LayerChange]) -> Iterator[Secti
         ("dropped_blocks", "Removed blocks", _dropped(notes)),
         ("split_layers", "Split layers", _split(notes)),
         ("cropped_kernels", "Cropped kernels", _cropped(notes)),
+        ("kept_tokens", "Dropped tokens", _tokens(notes)),
         ("search", "Search for the deepest cut", _search(notes)),
         ("curve", "Training", _recovery(notes)),
         ("sensitivity", "Sensitivity", _sensitivity(notes, kept)),
@@ -38,6 +39,10 @@ def _split(notes: Notes) -> Iterator[Block]:
 
 def _cropped(notes: Notes) -> Iterator[Block]:
     yield Table(["layer", "side kept"], list(notes["cropped_kernels"].items()))
+
+
+def _tokens(notes: Notes) -> Iterator[Block]:
+    yield Table(["after", "tokens kept"], list(notes["kept_tokens"].items()))
 
 
 def _search(notes: Notes) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from onnxprune.budgets.allocate import least_damage
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.criteria.base import Evidence
 from onnxprune.graph.costs import count_macs, count_parameters
+from onnxprune.graph.factor import Split, can_split_axes
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
 from onnxprune.options.target import DeviceOptions
@@ -38,7 +39,7 @@ def test_the_greedy_budget_comes_near_the_best_one(seed):
 def test_predicted_costs_are_those_of_the_model_that_is_built(seed):
     channels = ChannelGraph(model := load(DETECTOR))
     pruner = Pruner(Evidence(channels), Method("l2", "uniform", "none", 8, drops_blocks=True))
-    pruner.factored = layers_of(channels.model)[1:]
+    pruner.splits = [Split(x, seed % 2 and can_split_axes(x)) for x in layers_of(model)[1:]]
     random = np.random.default_rng(seed)
     counts = np.array([random.choice(each) for each in pruner.choices])
     latency = latency_model(resolve(DeviceOptions(target="orin-nano")), model, None)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxprune.calibration.gradients import Gradients
+from onnxprune.calibration.gradients import Gradients, total
 from onnxprune.graph.model import tensors_of
 from onnxprune.graph.runtime import Runtime, Session
 from tests.channels.blocks import BLOCKS
@@ -68,8 +68,9 @@ def gradient_of_first(model, feed):
     def directions(values, random):
         return {name: direction if name == output.name else 0 * v for name, v in values.items()}
 
-    run = Gradients(model, Runtime(threads=1), directions, ["first_0"], totals=["first_0"])
-    values, gradients, _ = run(feed, np.random.default_rng(0))
+    probes = {"first_0": total(tensors_of(model.graph.nodes)["first_0"])}
+    run = Gradients(model, Runtime(threads=1), directions, ["first_0"], probes)
+    values, gradients = run(feed, np.random.default_rng(0))
     return values["first_0"], gradients["first_0"], direction
 
 

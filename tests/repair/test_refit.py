@@ -4,6 +4,7 @@ from scipy import ndimage
 
 import onnxprune
 from onnxprune.channels.plan import Selection
+from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
 from onnxprune.repair.fit import Fit, Problem
@@ -62,7 +63,7 @@ def test_a_layer_of_low_rank_splits_without_loss(layer, shape, transposed):
     text = f"g (float[1,3,6,6] x) => (float[] y) {{ {layer}  y = Relu(a) }}"
     proto = parse(text, w=np.float32(weight.T if transposed else weight), b=(24,))
     evidence = evidence_of(proto, pictures(200) + 1, task="features")
-    evidence.calibration.studied = layers_of(evidence.channels.model)
+    evidence.calibration.studied = list(map(Split, layers_of(evidence.channels.model)))
     everything = np.ones(evidence.channels.unit_count, bool)
     ranks = {evidence.calibration.studied[0].name: 4}
     model = pruner_of(evidence, repair="refit").build(Selection(everything, [], ranks))
@@ -82,7 +83,8 @@ def test_fitting_through_the_activation_beats_the_linear_fit():
         flat = np.ones(4000, np.float32)
         bent = np.where(target < 0, 3 * target, target)
         fit = Fit(Problem(inputs.copy(), flat, zeros, zeros[..., :1], True, bent, None, relu, None))
-        fit.improve(refinements, linear_first=True)
+        fit.solve_linearly()
+        fit.refine(refinements)
         return np.square(relu(fit.weights @ inputs + fit.bias) - relu(target)).mean()
 
     def relu(values):
@@ -130,3 +132,29 @@ def test_a_large_kernel_on_smooth_images_loses_its_outer_ring(tmp_path):
     assert error_of(result.model, proto, images) < 0.05
     replayed = onnxprune.prune(proto, plan=tmp_path / "plan.json", **common)
     assert layers_of(replayed.model)[0].kernel == (4, 4)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "pads = [1, 2, 1, 2]",
+        "strides = [2, 1], pads = [0, 1, 2, 3], dilations = [2, 1]",
+        'strides = [2, 2], auto_pad = "SAME_UPPER"',
+    ],
+)
+def test_a_separable_kernel_splits_without_loss_and_is_measured_so(attributes):
+    random = np.random.default_rng(0)
+    halves = random.normal(size=(16, 5, 4)), random.normal(size=(4, 3, 3))
+    text = f"""g (float[1,3,6,6] x) => (float[] y) {{
+        a = Conv<{attributes}>(x, w, b)  y = Relu(a) }}"""
+    proto = parse(text, w=np.float32(np.einsum("owr,rih->oihw", *halves)), b=(16,))
+    evidence = evidence_of(proto, pictures(200) + 1, task="features")
+    (layer,) = layers_of(evidence.channels.model)
+    evidence.calibration.studied = [Split(layer, by_axis=True)]
+    curve = evidence.calibration.damages([], True).ranks[layer.name]
+    assert curve[4] < 1e-3 * curve[3]
+    everything = np.ones(evidence.channels.unit_count, bool)
+    selection = Selection(everything, ranks={layer.name: 4}, by_axis=frozenset([layer.name]))
+    model = pruner_of(evidence, repair="refit").build(selection)
+    assert [x.weight.stored.shape for x in layers_of(model)] == [(4, 3, 3, 1), (16, 4, 1, 5)]
+    assert error_of(model, proto) < 1e-3

@@ -5,7 +5,7 @@ import onnx_graphsurgeon as gs
 
 from onnxprune.calibration.backward.tape import DERIVATIVES, Tape
 from onnxprune.graph.model import operator
-from onnxprune.graph.operators import ACTIVATIONS, FUSED_ACTIVATIONS
+from onnxprune.graph.operators import ACTIVATIONS, FUSED_ACTIVATIONS, swish_input
 from onnxprune.graph.weights import QUANTIZERS
 
 STEP = 1e-2
@@ -32,6 +32,12 @@ def difference(tape: Tape, node: gs.Node, slot: int, gradient: gs.Tensor) -> gs.
 
 @DERIVATIVES.register("Mul")
 def product(tape: Tape, node: gs.Node, slot: int, gradient: gs.Tensor) -> gs.Tensor:
+    if (source := swish_input(node)) is not None:
+        # From its input alone, so that the forward pass can still fuse it and keeps half as much.
+        given = tape.value(source)
+        mirrored = tape.op("com.microsoft::QuickGelu", given, alpha=-1.0)
+        scaled = tape.op("Mul", gradient, tape.op("Add", mirrored, 1.0))
+        return tape.op("Mul", scaled, tape.op("Sigmoid", given))
     return _to_slot(tape, node, slot, tape.op("Mul", gradient, tape.value(node.inputs[1 - slot])))
 
 

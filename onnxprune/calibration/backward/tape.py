@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from onnxprune.graph.layers import Layer
 from onnxprune.graph.model import Model, Node, ancestors, is_float, is_static, operator
+from onnxprune.graph.operators import swish_input
 from onnxprune.graph.runtime import runnable_outputs
 from onnxprune.registry import Registry
 
@@ -29,9 +30,8 @@ class Tape:
 
     def __init__(self, forward: Model) -> None:
         self.forward = forward
-        header = onnx.helper.make_model(
-            onnx.GraphProto(), opset_imports=[onnx.helper.make_opsetid("", OPSET)]
-        )
+        opsets = [onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid("com.microsoft", 1)]
+        header = onnx.helper.make_model(onnx.GraphProto(), opset_imports=opsets)
         self.model = Model(gs.Graph(opset=OPSET), header)
         self.saved: dict[str, tuple[gs.Tensor, gs.Variable]] = {}
         self.seeds: dict[str, tuple[gs.Tensor, gs.Variable]] = {}
@@ -94,7 +94,7 @@ class Tape:
         for node in reversed(nodes):
             for tensor in node.outputs:
                 reached = tensor.name in self._parts
-                read = any(reader.op not in ("Shape", "Size") for reader in tensor.outputs)
+                read = any(_differentiates(reader, tensor) for reader in tensor.outputs)
                 if tensor.name in varying and (tensor.name in outputs or (read and not reached)):
                     self._seed(tensor)
                 if parts := self._parts.pop(tensor.name, None):
@@ -104,10 +104,10 @@ class Tape:
                 self._propagate(node, varying)
 
     def _propagate(self, node: gs.Node, varying: set[str]) -> None:
-        derivative = DERIVATIVES.get(operator(node))
+        derivative, swished = DERIVATIVES.get(operator(node)), swish_input(node)
         known = all(is_static(t) for t in (*node.inputs, *node.outputs) if t.name)
         for slot, tensor in enumerate(node.inputs):
-            if tensor.name not in varying:
+            if tensor.name not in varying or (swished is not None and tensor is not swished):
                 continue
             part = None
             if derivative and known:
@@ -123,6 +123,11 @@ class Tape:
         if tensor.name not in self.seeds:
             self.seeds[tensor.name] = (tensor, self._input(tensor))
             self._parts[tensor.name].append(self.seeds[tensor.name][1])
+
+
+def _differentiates(reader: gs.Node, tensor: gs.Tensor) -> bool:
+    swished = swish_input(reader)
+    return reader.op not in ("Shape", "Size") and (swished is None or swished is tensor)
 
 
 def _is_continuous(node: gs.Node, output: gs.Tensor) -> bool:

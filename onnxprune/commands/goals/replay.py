@@ -5,6 +5,7 @@ import dataclasses
 from onnxprune.channels.plan import Plan, Selection
 from onnxprune.commands.job import Job
 from onnxprune.errors import InputError
+from onnxprune.graph.factor import Split
 from onnxprune.passes.prune import Pruner
 from onnxprune.progress import log
 
@@ -18,9 +19,9 @@ def replayed(job: Job, pruner: Pruner, plan: Plan, can_rank: bool) -> Selection:
                 "Give --data, with --repair refit."
             )
         calibration = pruner.evidence.measured("A plan that splits layers")
-        studied = {layer.name for layer in calibration.studied}
-        more = [name for name in selection.ranks if name not in studied]
-        calibration.studied = [*calibration.studied, *(calibration.blocks[n].layer for n in more)]
+        studied = {split.name for split in calibration.studied}
+        more = [calibration.blocks[name].layer for name in selection.ranks if name not in studied]
+        calibration.studied = [*calibration.studied, *map(Split, more)]
     if plan.source_sha256 == job.source_sha256:
         return selection
     if not can_rank:

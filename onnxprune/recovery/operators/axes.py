@@ -11,7 +11,7 @@ from onnxprune.graph.arguments import padding, reduced_axes, slices
 from onnxprune.graph.model import Model
 from onnxprune.graph.operators import RESHAPES
 from onnxprune.recovery.operators.layers import padded
-from onnxprune.recovery.operators.table import OPERATORS, Function, known
+from onnxprune.recovery.operators.table import OPERATORS, Function, cannot_run, known
 
 REDUCERS: dict[str, Function] = {
     "GlobalAveragePool": torch.mean,
@@ -129,6 +129,19 @@ def gather(model: Model, node: gs.Node) -> Function:
 def gather_elements(model: Model, node: gs.Node) -> Function:
     axis = node.attrs.get("axis", 0)
     return lambda x, at: x.gather(axis, at.long() % x.shape[axis])
+
+
+@OPERATORS.register("GatherND")
+def gather_rows(model: Model, node: gs.Node) -> Function:
+    if node.attrs.get("batch_dims") != 1 or node.inputs[1].shape[2:] != (1,):
+        raise cannot_run(node, " in any form but that which picks rows for each sample")
+    return lambda x, at: x[torch.arange(len(x), device=x.device)[:, None], at[..., 0]]
+
+
+@OPERATORS.register("TopK")
+def top_k(model: Model, node: gs.Node) -> Function:
+    axis, largest = node.attrs.get("axis", -1), bool(node.attrs.get("largest", 1))
+    return lambda x, *_: x.topk(node.outputs[0].shape[axis], axis, largest)
 
 
 @OPERATORS.register("ScatterND")

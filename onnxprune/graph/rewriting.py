@@ -10,15 +10,15 @@ from onnxprune.graph.model import Model
 
 
 class Builder:
-    """Makes the nodes that stand in for `node`, named after it."""
+    """Makes the nodes that stand in for `node` or follow it, named after it and their `role`."""
 
-    def __init__(self, model: Model, node: gs.Node) -> None:
-        self.model, self.node = model, node
+    def __init__(self, model: Model, node: gs.Node, role: str = "") -> None:
+        self.model, self.node, self._stem = model, node, f"{node.name}/{role}".rstrip("/")
         self.nodes: list[gs.Node] = []
 
     def __call__(self, op: str, *inputs: Any, **attrs: Any) -> gs.Variable:
         """A Python number among `inputs` takes the type of the replaced node's first input."""
-        name = self.model.fresh_name(f"{self.node.name}/{op}")
+        name = self.model.fresh_name(f"{self._stem}/{op}")
         output = gs.Variable(self.model.fresh_name(f"{name}_output"))
         self.nodes.append(gs.Node(op, name, attrs, list(map(self._tensor, inputs)), [output]))
         return output
@@ -27,7 +27,7 @@ class Builder:
         if isinstance(value, gs.Tensor):
             return value
         dtype = None if isinstance(value, np.ndarray) else self.node.inputs[0].dtype
-        return self.model.constant(f"{self.node.name}/constant", np.asarray(value, dtype))
+        return self.model.constant(f"{self._stem}/constant", np.asarray(value, dtype))
 
 
 def replace_nodes(model: Model, rewrite: Callable[[Builder, gs.Node], object]) -> None:
