@@ -2,7 +2,8 @@
 
     python tools/latency_accuracy.py resnet50.onnx yolov5n.onnx mobilenetv2.onnx
 
-Each held-out plan gives every channel group a random width. It is saved and timed as
+Each held-out plan gives every channel group a random width, and every other one splits its
+layers too. It is saved and timed as
 `onnxprune bench` does it, in turns with the dense model. Run this on an idle machine.
 """
 
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxprune.channels.narrow import narrowed
 from onnxprune.evaluation.timing import time_models
 from onnxprune.graph.costs import count_macs
 from onnxprune.graph.load import load
@@ -22,7 +22,7 @@ from onnxprune.graph.save import write
 from onnxprune.report.text import table
 from onnxprune.targets.latency.cpu import measure_cpu
 from onnxprune.targets.latency.model import LatencyModel
-from onnxprune.targets.latency.variants import variants_of
+from onnxprune.targets.latency.variants import variant, variants_of
 from onnxprune.targets.target import cpu_block
 
 SHARES = (0.9, 0.8, 0.7, 0.6, 0.5)
@@ -34,7 +34,9 @@ def report(path: Path, runtime: Runtime, seconds: float) -> str:
     started = time.perf_counter()
     table_of_cpu = measure_cpu(dense, runtime, variants_of(dense, cpu_block()))
     latency, took = LatencyModel(table_of_cpu, measured=True), time.perf_counter() - started
-    plans = [narrowed(dense, s, cpu_block(), HELD_OUT_SEED + i) for i, s in enumerate(SHARES)]
+    plans = [
+        variant(dense, s, cpu_block(), HELD_OUT_SEED + i, i % 2 == 1) for i, s in enumerate(SHARES)
+    ]
     models = [dense, *plans]
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch) / f"{index}.onnx" for index in range(len(models))]

@@ -117,7 +117,7 @@ class Costs:
         thinned, shares = [tensors_of(model.graph.nodes) for model in self._thinned], {}
         for name, tensor in tensors_of(self._channels.model.graph.nodes).items():
             shapes = [each[name].shape for each in thinned if name in each]
-            if isinstance(tensor, gs.Variable) and shapes and shapes[0] != tensor.shape:
+            if isinstance(tensor, gs.Variable) and len(shapes) > 1 and shapes[0] != tensor.shape:
                 shares[name] = (np.array(shapes) / tensor.shape).T
         return shares
 

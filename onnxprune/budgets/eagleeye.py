@@ -32,7 +32,7 @@ def candidates(ranking: Ranking, cost: Cost, limit: float, count: int, seed: int
 def eagleeye(ranking: Ranking) -> Allocator:
     evidence = ranking.evidence
     calibration = evidence.measured("--budget eagleeye")
-    count = max(2, calibration.effort.ranking_samples // SAMPLES_A_CANDIDATE)
+    count = max(2, calibration.effort.response_samples // SAMPLES_A_CANDIDATE)
     feeds = affordable_feeds(calibration, count * PASSES_A_CANDIDATE)
     referee = Referee(evidence, calibration, feeds)
     first = range(min(max(feeds // 4, math.ceil(FEWEST_ITEMS / calibration.samples.batch)), feeds))

@@ -23,7 +23,7 @@ def affordable_feeds(calibration: Calibration, passes: float) -> int:
     """How many feeds the effort allows, if the model runs `passes` times on each."""
     effort, samples = calibration.effort, calibration.samples
     feeds = effort.teramacs * 1e12 / (passes * max(count_macs(calibration.channels.model), 1))
-    items = np.clip(feeds * samples.batch, FEWEST_ITEMS, effort.sensitivity_samples)
+    items = np.clip(feeds * samples.batch, FEWEST_ITEMS, 2 * effort.response_samples)
     return min(math.ceil(items / samples.batch), len(samples))
 
 

@@ -139,7 +139,7 @@ class Calibration:
     @functools.cached_property
     def responses(self) -> dict[str, Responses]:
         """By layer name."""
-        samples = self.samples.first(self.effort.ranking_samples)
+        samples = self.samples.first(self.effort.response_samples)
         blocks = list(self.blocks.values())
         return measure_responses(self.channels.model, blocks, samples, self.runtime)
 

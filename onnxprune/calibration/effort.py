@@ -14,6 +14,8 @@ class Effort:
     views_per_sample: int
     ranking_samples: int
     sensitivity_samples: int
+    response_samples: int
+    """For the criteria, budgets and repairs that need no backward pass."""
     positions_per_input: int
     """Positions in a layer's regression, for each weight of one filter."""
     refinements: int
@@ -29,7 +31,7 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(40, 40, 1, 10, 14, 4, 1, 768, 0.5),
-    "normal": Effort(400, 400, 4, 48, 96, 16, 2, 6144, 4.0),
-    "best": Effort(2048, 2048, 8, 512, 1024, 64, 3, 6144, 30.0),
+    "quick": Effort(40, 40, 1, 10, 14, 24, 4, 1, 768, 0.5),
+    "normal": Effort(400, 400, 4, 48, 96, 128, 16, 2, 6144, 2.1),
+    "best": Effort(2048, 2048, 8, 512, 1024, 512, 64, 3, 6144, 30.0),
 }

@@ -102,7 +102,7 @@ class Job:
         seconds, memory = forecast(calibration, self._inference_seconds)
         if seconds > LONG_RUN_SECONDS:
             log.info(
-                "An analysis and a repair take about %.0f min and %.1f GB of memory here.",
+                "An analysis and a repair take about %.0f min and up to %.1f GB of memory here.",
                 *(max(1, seconds / 60), memory / 1e9),
             )
         return Evidence(channels, calibration, self.task)

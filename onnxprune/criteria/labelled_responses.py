@@ -37,7 +37,7 @@ class LabelledResponses:
 def labelled_responses(calibration: Calibration, task: Task) -> LabelledResponses:
     model, samples = calibration.channels.model, calibration.samples
     by_position = task.kind in ("detection", "segmentation")
-    most = calibration.effort.ranking_samples if by_position else MOST_ROWS
+    most = calibration.effort.response_samples if by_position else MOST_ROWS
     samples = samples.take(range(min(len(samples), math.ceil(most / samples.batch))))
     outputs = runnable_outputs(model)
     runnable = ancestors(outputs)

@@ -5,7 +5,7 @@ an image classifier does. Each image keeps its own tokens, and all keep equally 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx_graphsurgeon as gs
 
 from onnxprune.errors import InputError
 from onnxprune.graph.arguments import reduced_axes
-from onnxprune.graph.model import Model, ancestors, downstream, is_static, operator
+from onnxprune.graph.model import Model, ancestors, downstream, is_static, operator, producer
 from onnxprune.graph.rewriting import Builder
 from onnxprune.graph.runtime import Runtime, Session, blank_feed, unrunnable_nodes
 from onnxprune.graph.shapes import infer_shapes
@@ -103,10 +103,11 @@ def with_tokens(model: Model, counts: Schedule) -> Model:
         return model
     model = model.copy()
     places = [place for name, place in places_of(model).items() if name in counts]
+    _remove_empty_masks(model, places_of(model).values())
     before = [places[0].tokens, *(counts[place.join.name] for place in places)] if places else []
     for place, tokens in zip(places, before, strict=False):
         count, stream = counts[place.join.name], place.join.outputs[0]
-        _resize_constants(model, stream, tokens, count)
+        _resize_shapes(model, stream, tokens, count)
         build = Builder(model, place.join, PICKER)
         readers = list(stream.outputs)
         kept = _picked(build, place, tokens, count)
@@ -134,21 +135,35 @@ def _picked(build: Builder, place: Place, tokens: int, count: int) -> gs.Tensor:
     return build("GatherND", stream, build("Reshape", chosen, np.array([0, 0, 1])), batch_dims=1)
 
 
-def _resize_constants(model: Model, stream: gs.Tensor, tokens: int, count: int) -> None:
-    """In the shapes that are written out after `stream`, and in masks that mask nothing."""
+def _resize_shapes(model: Model, stream: gs.Tensor, tokens: int, count: int) -> None:
+    """Those that are written out as constants after `stream`."""
     later = downstream(model, [stream.name])
     for node in model.graph.nodes:
-        if not any(tensor.name in later for tensor in node.inputs):
-            continue
-        for slot, tensor in enumerate(node.inputs):
-            if not isinstance(tensor, gs.Constant):
-                continue
-            values = tensor.values
-            if node.op in ("Reshape", "Expand") and slot == 1:
-                model.set_input(node, slot, np.where(values == tokens, count, values))
-            elif tokens in values.shape and values.min() == values.max():
-                shape = [count if size == tokens else size for size in values.shape]
-                model.set_input(node, slot, np.full(shape, values.flat[0]))
+        if operator(node) == "Reshape" and node.inputs[0].name in later:
+            shape = node.inputs[1]
+            if isinstance(shape, gs.Constant):
+                model.set_input(node, 1, np.where(shape.values == tokens, count, shape.values))
+
+
+def _remove_empty_masks(model: Model, places: Iterable[Place]) -> None:
+    """A mask that adds one value to all of a softmax's inputs becomes that value."""
+    varying = downstream(model, [tensor.name for tensor in model.graph.inputs])
+    sources = (producer(place.softmax.inputs[0]) for place in places)
+    masks = [
+        (node, slot)
+        for node in sources
+        if node is not None and operator(node) == "Add"
+        for slot, tensor in enumerate(node.inputs)
+        if tensor.name not in varying
+    ]
+    tensors = [node.inputs[slot] for node, slot in masks]
+    computed = [tensor for tensor in tensors if tensor.inputs]
+    found = Session(model, Runtime(threads=1), computed)({}) if computed else {}
+    for (node, slot), tensor in zip(masks, tensors, strict=True):
+        values = found[tensor.name] if tensor.inputs else tensor.values
+        if values.min() == values.max():
+            model.set_input(node, slot, values.min().astype(tensor.dtype))
+    model.remove_dead_nodes()
 
 
 def _join_after(model: Model, softmax: gs.Node) -> gs.Node | None:

@@ -25,7 +25,7 @@ from onnxprune.recovery.trainable import answer_tensors, trainable_weights
 from onnxprune.recovery.views import Batch, Views
 
 # The inner tensors' part of the loss at the start, against the answers'.
-FEATURE_WEIGHT = 4.0
+FEATURE_WEIGHT = 2.0
 WATCHED_SHARE = 0.1
 MOST_WATCHED_BATCHES = 8
 # bfloat16 is used only if its rounding is small beside what there is to win.
@@ -54,7 +54,8 @@ class Lesson:
         label_weight = self._label_weight(teacher)
         self.task_loss = TaskLoss(recipe.task, answers, recipe.classes, label_weight)
         mosaics = recipe.task.kind == "detection"
-        self.views = Views(others, size, recipe.seed, label_weight > 0, mosaics)
+        blends = recipe.task.kind == "classification" and not label_weight
+        self.views = Views(others, size, recipe.seed, label_weight > 0, mosaics, blends)
         self._watched = [watched[start : start + size] for start in range(0, len(watched), size)]
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
@@ -127,7 +128,7 @@ class Lesson:
         labels = true_answers(items, task)
         if recipe.label_weight is not None:
             return recipe.label_weight
-        some = recipe.samples.take(range(min(len(recipe.samples), LABELS_CHECKED)))
+        some = recipe.samples.first(LABELS_CHECKED)
         try:
             check_dense(predict(teacher, some, task, recipe.runtime), some, task)
         except InputError:

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import bisect
 import contextlib
 import dataclasses
 import math
@@ -21,14 +22,19 @@ from onnxprune.recovery.recipe import Point, Recipe, Trained
 from onnxprune.recovery.trainable import zeros_of
 from onnxprune.recovery.views import Batch
 
-# The share of the loss that a step promises to remove, before the schedule.
-BOLDNESS = 1.5
+# The share of the loss that a step promises to remove, before the schedule and the search.
+BOLDNESS = 0.3
+BOLDNESS_UNDER_PRESSURE = 1.5
 OBSERVED_FIRST = 8
 OBSERVE_EVERY = 4
 LONGEST_WITHOUT_REFRESH = 200
-WARM_UP = 0.05
+WARM_UP = 0.02
 AVERAGED_SHARE = 0.1
-WATCHES = 10
+# Shares of the run after which the held-out loss is watched: often at first, to find the rate.
+SEARCH = 0.2
+WATCHES = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+# Against the lowest so far: a loss that calls for shorter steps, and one that allows longer ones.
+TOO_BOLD, TOO_TIMID = 1.04, 0.93
 DIVERGED = 1.5
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 
@@ -125,7 +131,7 @@ class Run:
         while (done := self.done) < 1:
             self._step(next(batches), done)
             progress.seconds = time.monotonic() - started
-            if int(self.done * WATCHES) > int(done * WATCHES):
+            if bisect.bisect(WATCHES, self.done) > bisect.bisect(WATCHES, done):
                 self._watch()
             is_due = time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS or self.done == 1
             if self.checkpoint and is_due:
@@ -150,7 +156,8 @@ class Run:
             # A rising loss must not lengthen the steps that may be its cause.
             progress.highest_loss = min(progress.highest_loss, progress.loss)
         if progress.step > OBSERVED_FIRST:
-            schedule = min(done / WARM_UP, 1 - done) * progress.boldness * BOLDNESS
+            boldness = BOLDNESS_UNDER_PRESSURE if self.pressure else BOLDNESS
+            schedule = min(done / WARM_UP, 1 - done) * progress.boldness * boldness
             optimiser.step(gradients, schedule * min(progress.loss, progress.highest_loss))
             for name, weight in self.weights.items():
                 self.average[name].lerp_(weight.detach(), 1 / (1 + AVERAGED_SHARE * progress.step))
@@ -167,11 +174,13 @@ class Run:
         if loss < (math.inf if self.pressure else lowest):
             _copy(candidate, self.best)
             progress.kept_step = progress.step
-        elif loss > DIVERGED * first:
+            if loss < TOO_TIMID * lowest and self.done <= SEARCH and not self.pressure:
+                progress.boldness *= 2
+        elif loss > (TOO_BOLD if self.done <= SEARCH else DIVERGED) * lowest:
             _copy(self.best, self.weights)
             _copy(self.best, self.average)
             self.optimiser.forget()
-            progress.boldness /= 4
+            progress.boldness /= 3
             progress.next_refresh = progress.step + OBSERVED_FIRST * OBSERVE_EVERY
         progress.curve.append(Point(progress.step, round(progress.seconds, 1), loss))
         log.info(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count, product
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from onnxprune.data.edits import Edit
 from onnxprune.data.items import ImageItem, Item
@@ -17,6 +17,7 @@ from onnxprune.recovery.losses import NO_LABEL
 
 MOSAIC_SHARE = 0.75
 MOSAIC_ZOOM = (0.6, 1.4)
+BLEND_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Views:
     labelled: bool
     mosaics: bool
     """Whether a view may be tiled from four images, which leaves no padding to train on."""
+    blends: bool
+    """Whether a view may be a mix of two, so that a few images cannot be learned by heart."""
 
     def batch(self, step: int) -> Batch:
         random = np.random.default_rng([self.seed, 1, step])
@@ -64,6 +67,12 @@ class Views:
             others = [self.items[i] for i in random.integers(len(self.items), size=3)]
             tiles = [item, *(x if isinstance(x, ImageItem) else item for x in others)]
             return item.inputs.feed(_mosaic(tiles, random)), NO_LABEL
+        if self.blends and random.random() < BLEND_SHARE:
+            other, share = self.items[int(random.integers(len(self.items)))], random.random()
+            if isinstance(other, ImageItem):
+                pair = (x.edited(Edit.random(random)).image() for x in (item, other))
+                frames = (ImageOps.fit(image, item.inputs.frame) for image in pair)
+                return item.inputs.feed(Image.blend(next(frames), next(frames), share)), NO_LABEL
         edit = Edit.random(random)
         # A mirror image may be of another class: a left arrow, a letter.
         return item.edited(edit).feed(), NO_LABEL if edit.flip else self.label_of(item)

@@ -28,7 +28,7 @@ UNCHANGED = 1e-4
 def restore_statistics(model: Model, keep: np.ndarray, calibration: Calibration) -> None:
     """In graph order, on the samples that `calibration.responses` is measured on."""
     dense, samples = calibration.responses, calibration.samples
-    measured = samples.first(calibration.effort.ranking_samples)
+    measured = samples.first(calibration.effort.response_samples)
     kept = {layer.name: keep[units] for layer, units in calibration.channels.writers}
     blocks = [
         block

@@ -33,5 +33,5 @@ def test_the_winner_is_the_best_after_new_statistics():
         found = outputs(pruner.build(pruner.select(counts)))
         return -sum(map(distance.cosine, found - dense.mean(0), dense - dense.mean(0)))
 
-    tried = candidates(pruner.ranking, cost, limit, 24, 0)
+    tried = candidates(pruner.ranking, cost, limit, 32, 0)
     assert pruner.allocate(cost, limit).tolist() == max(tried, key=likeness).tolist()

@@ -87,17 +87,17 @@ def test_the_command_line_wins_even_with_a_default_value(run):
 
 def test_training_never_sees_the_samples_that_the_gates_judge_by(run, monkeypatch):
     pytest.importorskip("torch")
-    seen, judged, retention = set(), set(), Job.retention
+    seen, judged, predict = set(), set(), Job.predict
 
     def watched(job, model):
         judged.update(item.digest for item in job.data.held_out.items)
-        return retention(job, model)
+        return predict(job, model)
 
     def train(model, teacher, recipe):
         seen.update(item.digest for item in recipe.samples.items)
         return Trained(model, [], 0, {}, None)
 
-    monkeypatch.setattr(Job, "retention", watched)
+    monkeypatch.setattr(Job, "predict", watched)
     monkeypatch.setattr("onnxprune.passes.train.distil", train)
     run(step("fine-tune", steps=1), samples=None)
     assert seen and judged and not seen & judged

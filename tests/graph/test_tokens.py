@@ -12,7 +12,7 @@ from onnxprune.graph.load import load
 from onnxprune.graph.tokens import schedules_of, with_tokens
 from tests.graphs import parse, run
 
-TOKENS, WIDTH, DEPTH = 41, 16, 4
+TOKENS, WIDTH, DEPTH = 49, 16, 4
 FIRST_TOKEN = "t = Gather<axis = 1>(x4, zero)"
 
 
@@ -38,11 +38,13 @@ def transformer(head=FIRST_TOKEN, batch="N", tokens=TOKENS):
             weights[f"{name}{i}"] = np.float32(random.normal(size=(WIDTH, WIDTH)) * gain)
     return parse(
         f"""g (float[{batch}, {tokens}, {WIDTH}] x0) => (float[{batch}, 5] y) {{
-            {blocks}  {head}  y = MatMul(t, w) }}""",
+            mask = Where(seen, nought, never)  {blocks}  {head}  y = MatMul(t, w) }}""",
         **weights,
         w=(WIDTH, 5),
         ones=np.ones(WIDTH, np.float32),
-        mask=np.zeros((TOKENS, TOKENS), np.float32),
+        seen=np.ones((1, 2, TOKENS, TOKENS), bool),
+        nought=np.zeros((1, 1, 1, 1), np.float32),
+        never=np.full((1, 1, 1, 1), -1e9, np.float32),
         heads=np.array([-1, TOKENS, 2, WIDTH // 2]),
         flat=np.array([-1, TOKENS, WIDTH]),
         zero=np.array(0),

@@ -16,7 +16,7 @@ from onnxprune.report.outcome import Outcome
 
 CORRECTIONS = 4
 # A plan is taken once its measured speed lies this far above the goal, and no further.
-ACCEPTED = (1.0, 1.03)
+ACCEPTED = (1.01, 1.04)
 # Two timings of one file differ by about this much, so less than it is no miss.
 TIMING_NOISE = 0.03
 
