@@ -1,12 +1,17 @@
+import logging
+
 import numpy as np
 import pytest
 
+from onnxprune.calibration import sweeps
+from onnxprune.calibration.forecast import forecast
 from onnxprune.calibration.positions import Patches, columns, pick
 from onnxprune.calibration.shelf import Shelf
+from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
 from tests.graphs import parse, run
-from tests.methods import evidence_of, pruner_of
+from tests.methods import evidence_of, pictures, pruner_of, small_network
 
 
 @pytest.mark.parametrize(
@@ -68,3 +73,29 @@ def test_measured_damage_is_the_error_that_a_repaired_cut_leaves():
         assert curve[kept] == pytest.approx(
             (np.square(cut - dense).mean(1) / dense.var(1)).mean(), rel=0.3
         )
+
+
+def test_statistics_that_do_not_fit_take_further_passes_to_the_same_result(monkeypatch, caplog):
+    def damages(**settings):
+        evidence = evidence_of(small_network(), pictures(24), task="features", **settings)
+        evidence.calibration.studied = [Split(layers_of(evidence.channels.model)[1], True)]
+        orders = [group.units for group in evidence.channels.groups]
+        found = evidence.calibration.damages(orders, True)
+        return np.concatenate([*found.groups, *found.ranks.values()])
+
+    monkeypatch.setenv("ONNXPRUNE_CACHE_GB", "0")
+    monkeypatch.setattr(sweeps, "LEAST_ROOM", 0)
+    # Positions are drawn afresh in each pass, so the tensors here are small enough to give all.
+    at_once = damages()
+    with caplog.at_level(logging.INFO, "onnxprune"):
+        assert damages(max_memory=1e-9) == pytest.approx(at_once, rel=1e-3)
+    assert caplog.text.count("Measuring channels") > 1
+    assert caplog.text.count("Measuring sensitivity") > 1
+
+
+def test_the_forecast_follows_the_time_of_an_inference_and_keeps_to_the_memory():
+    calibration = evidence_of(small_network(), pictures(24), task="features").calibration
+    (seconds, memory), (slower, _) = forecast(calibration, 0.01), forecast(calibration, 0.03)
+    assert slower == pytest.approx(3 * seconds)
+    assert seconds > 0.01 * len(calibration.views)
+    assert memory <= calibration.memory_bytes

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxprune.evaluation.damage import Damage
+from onnxprune.evaluation.damage import MOST_ROWS, Damage
 from onnxprune.evaluation.layout import Field, Task
 
 DETECTOR = Task(
@@ -42,3 +42,15 @@ def test_a_classifier_is_hurt_only_where_its_lead_changes():
     assert damage_of(damage, logits, np.float32([2, 0, 0])) == pytest.approx(4, rel=1e-3)
     assert damage_of(damage, logits, np.float32([2, 2, 2])) == pytest.approx(0, abs=1e-6)
     assert damage_of(damage, logits, np.float32([0, 0, 2])) == pytest.approx(0, abs=1e-6)
+
+
+def test_only_the_likeliest_rows_of_a_large_head_count():
+    rows = np.full((1, 3 * MOST_ROWS, 7), 0.5, np.float32)
+    rows[0, :, 4] = np.random.default_rng(0).permutation(3 * MOST_ROWS) / (3 * MOST_ROWS)
+    parts = (
+        Field("y", 2, 0, 4, "box", "centre-size"),
+        Field("y", 2, 4, 5, "objectness", "probability"),
+        Field("y", 2, 5, 7, "classes", "probability"),
+    )
+    direction = Damage(Task("yolov5", parts))({"y": rows}, np.random.default_rng(0))["y"]
+    assert np.array_equal(direction.all(-1), rows[..., 4] > 2 / 3 - 1e-6)

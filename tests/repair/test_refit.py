@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import onnxprune
-from onnxprune.channels.plan import Selection
+from onnxprune.channels.graph import ChannelGraph
+from onnxprune.channels.plan import Selection, structure_of
 from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
@@ -158,3 +161,17 @@ def test_a_separable_kernel_splits_without_loss_and_is_measured_so(attributes):
     model = pruner_of(evidence, repair="refit").build(selection)
     assert [x.weight.stored.shape for x in layers_of(model)] == [(4, 3, 3, 1), (16, 4, 1, 5)]
     assert error_of(model, proto) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("edit", "kernels"), [("keep-rank", [(3, 3), (1, 1)]), ("split-kernel", [(3, 1), (1, 3)])]
+)
+def test_a_plan_says_which_way_a_kernel_splits(edit, kernels, tmp_path):
+    proto, plan = small_network(), tmp_path / "plan.json"
+    channels = ChannelGraph(load(proto))
+    edits = [{"edit": edit, "node": layers_of(channels.model)[1].name, "rank": 4}]
+    head = {"format_version": 1, "structure": structure_of(channels)}
+    plan.write_text(json.dumps(head | {"source_sha256": "", "edits": edits}))
+    common = {"data": np.float32(pictures(40)), "task": "features", "max_drop": 100, "threads": 1}
+    model = onnxprune.prune(proto, plan=plan, **common).model
+    assert [layer.kernel for layer in layers_of(model)[1:3]] == kernels
