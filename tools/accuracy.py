@@ -28,7 +28,9 @@ CASES = [
     "yolov5n prune --keep-macs 0.6 --classes person",
     "yolox_nano prune --keep-macs 0.85 --samples 32",
     "yolox_nano prune --keep-macs 0.85 --samples 128",
-    "yolox_nano prune --keep-macs 0.85 --samples 128 --effort best",
+    "mobilenetv2 prune --keep-macs 0.6",
+    "mobilenetv2 prune --keep-macs 0.6 --effort best",
+    "yolov5n prune --keep-macs 0.6",
 ]
 HEADER = ["case", "MACs", "retained", "of class 0", "estimate", "speed-up", "seconds", "GB"]
 

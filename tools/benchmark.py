@@ -25,7 +25,7 @@ from onnxprune.graph.load import load
 from onnxprune.graph.runtime import blank_feed
 
 ROOT = Path(__file__).resolve().parent.parent
-MODELS = {"demo_detector": Subject("demo_detector", "coco", "yolo", "map50")}
+MODELS = {"demo_detector": Subject("demo_detector", "shapes", "yolo", "map50")}
 MODELS |= {name: SUBJECTS[name] for name in ("yolov5n", "resnet50", "vit_b16")}
 PASS = 512
 # By name: the command and its options. One with `data` or `val` runs for each number of images.
@@ -40,6 +40,7 @@ COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "prune-quick": ("prune", {"keep_macs": 0.7, "effort": "quick", "data": True}),
     "prune": ("prune", {"keep_macs": 0.7, "data": True}),
     "prune-again": ("prune", {"keep_macs": 0.8, "data": True}),
+    "run": ("run", {"effort": "quick", "data": True}),
     "sparsify": ("sparsify", {"sparsity": 0.5, "data": True}),
     "sweep": (
         "sweep",
@@ -50,7 +51,7 @@ COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
 CALL = """
 import json, sys, time, onnxprune
 function, started = getattr(onnxprune, sys.argv[1]), time.perf_counter()
-function(sys.argv[2], **json.loads(sys.argv[3]))
+function(*sys.argv[3:], **json.loads(sys.argv[2]))
 print(time.perf_counter() - started)
 """
 
@@ -67,7 +68,9 @@ def pass_seconds(model: Path) -> float:
 def images_of(subject: Subject, count: int, scratch: Path) -> Path:
     """The calibration images, and then crops of them, so that no two files are alike."""
     folder = scratch / f"{subject.images}{count}"
-    if not folder.exists():
+    if not folder.exists() and subject.images == "shapes":
+        timed([ROOT / "models" / "demo_pictures.py", folder, "--count", count])
+    elif not folder.exists():
         folder.mkdir()
         sources = sorted(subject.calibration.rglob("*.jpg"))
         for number in range(count):
@@ -81,14 +84,15 @@ def images_of(subject: Subject, count: int, scratch: Path) -> Path:
 
 
 def measure(route: str, command: str, model: Path, options: dict, cache: Path) -> dict[str, float]:
+    inputs = ["orin-nano", model] if command == "run" else [model]
     if route == "python":
-        output, costs = timed(["-c", CALL, command, model, json.dumps(options)], cache)
+        output, costs = timed(["-c", CALL, command, json.dumps(options), *inputs], cache)
         return costs | {"seconds": float(output.split()[-1])}
     words = []
     for name, value in options.items():
         text = ",".join(map(str, value)) if isinstance(value, list) else value
         words += [f"--{name.replace('_', '-')}", text]
-    return timed(["-m", "onnxprune", command, model, *words], cache)[1]
+    return timed(["-m", "onnxprune", command, *inputs, *words], cache)[1]
 
 
 def rows_of(subject: Subject, given: argparse.Namespace, scratch: Path) -> Iterator[list[object]]:
@@ -106,7 +110,7 @@ def rows_of(subject: Subject, given: argparse.Namespace, scratch: Path) -> Itera
                     options[source] = str(images_of(subject, count, scratch))
                 if source == "data":
                     options = {"output": "out.onnx"} | options
-                    options |= {"max_drop": 100} if command != "sweep" and count < 128 else {}
+                    options |= {"max_drop": 100}
                     options |= {"samples": count} if given.all_images else {}
                 if "against" in options:
                     options["against"] = str(model)

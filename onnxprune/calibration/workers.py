@@ -22,11 +22,12 @@ MOST_WORKERS = 8
 
 class Workers:
     def __init__(self, runtime: Runtime, most: int = MOST_WORKERS) -> None:
+        """`most` is the number of samples for which there is memory at one time."""
         threads = runtime.thread_count
         self.count = max(1, min(threads, most, MOST_WORKERS))
         self._threads_each = threads // self.count
         shared = threads - self.count + 1 if self._threads_each > 1 else 1
-        self.runtime = dataclasses.replace(runtime, threads=shared)
+        self.runtime = dataclasses.replace(runtime, threads=shared, frugal=most < 1)
         """For sessions that all workers call. Each caller adds its own thread to the pool's."""
 
     def map(self, work: Callable[[int], T], indices: range) -> Iterator[T]:

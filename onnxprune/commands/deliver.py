@@ -84,7 +84,7 @@ def deliver(job: Job, model: Model, outcome: Outcome, judge: Judge | None = None
     model = for_target(job, model)
     _stamp(model, outcome)
     with _draft(job) as draft:
-        file_bytes = write(model, draft)
+        file_bytes = write(model, draft, came_apart=len(job.dense.files) > 1)
         verify(model, draft, job.runtime)
         saved = load(draft, job.dense.input_shapes)
         outcome.after = _size(saved, file_bytes, modelled_ms)

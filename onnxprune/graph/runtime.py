@@ -42,6 +42,8 @@ class Runtime:
 
     provider: str = "cpu"
     threads: int | None = None
+    frugal: bool = False
+    """Whether sessions give up speed for memory: they free tensors at once and pack no weights."""
 
     @property
     def thread_count(self) -> int:
@@ -68,6 +70,8 @@ class Runtime:
         options.intra_op_num_threads = self.thread_count
         # Threads that spin between runs starve BLAS and the other sessions.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = not self.frugal
+        options.add_session_config_entry("session.disable_prepacking", str(int(self.frugal)))
         for name, value in flags.items():
             setattr(options, name, value)
         disabled = CRASHING_OPTIMIZERS + (HIDING_OPTIMIZERS if weights is not None else [])

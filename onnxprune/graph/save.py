@@ -1,5 +1,6 @@
 """Writing a model, and proving that what was written is a drop-in file."""
 
+import dataclasses
 import hashlib
 from pathlib import Path
 
@@ -31,9 +32,13 @@ def save(model: Model, path: StrPath, runtime: Runtime | None = None) -> None:
         verify(model, draft, runtime or Runtime())
 
 
-def write(model: Model, path: Path) -> int:
-    """Write the model, with its weights beside it if it is over 2 GB. Returns the bytes written."""
-    if sum(tensor.values.nbytes for tensor in model.constants()) < INLINE_LIMIT_BYTES:
+def write(model: Model, path: Path, came_apart: bool = False) -> int:
+    """Write the model, with its weights beside it if it is over 2 GB. Returns the bytes written.
+
+    One file takes three copies in memory, so a model that `came_apart` stays so from 1 GB.
+    """
+    limit = INLINE_LIMIT_BYTES // 2 if came_apart else INLINE_LIMIT_BYTES
+    if sum(tensor.values.nbytes for tensor in model.constants()) < limit:
         return path.write_bytes(to_proto(model).SerializeToString())
     # Named by content, so that the weights of an earlier file at `path` outlive a failed save.
     digest = hashlib.sha256()
@@ -67,4 +72,4 @@ def verify(model: Model, path: Path, runtime: Runtime) -> None:
             Session(model, runtime)(feed)
         return
     with explained():
-        runtime.open(path).run(None, feed)
+        dataclasses.replace(runtime, frugal=True).open(path).run(None, feed)

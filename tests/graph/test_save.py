@@ -116,3 +116,14 @@ def test_bad_result_leaves_the_earlier_file(fault, tmp_path):
     with pytest.raises(onnxprune.OnnxpruneError):
         saving.save(model, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(("came_apart", "files"), [(False, 1), (True, 2)])
+def test_weights_that_came_apart_stay_so_from_half_the_limit(
+    came_apart, files, tmp_path, monkeypatch
+):
+    model = load(source())
+    size = sum(tensor.values.nbytes for tensor in model.constants())
+    monkeypatch.setattr(saving, "INLINE_LIMIT_BYTES", size + 1)
+    saving.write(model, tmp_path / "out.onnx", came_apart)
+    assert len(list(tmp_path.iterdir())) == files

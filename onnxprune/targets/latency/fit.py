@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import nnls
 
 from onnxprune.targets.latency.profiles import Job
 from onnxprune.targets.latency.table import LatencyTable
@@ -45,6 +44,8 @@ def _fit_kind(
     Alternating lets the factors take what sets one layer apart from the next, so that the
     multiples follow how a layer's own time changes with its width.
     """
+    from scipy.optimize import nnls  # Slow to import, and needed only for a target.
+
     factors = (np.bincount(owners, times) > 0).astype(float)
     if not factors.any():
         return np.ones(len(TERMS)), factors
