@@ -84,7 +84,7 @@ def images_of(subject: Subject, count: int, scratch: Path) -> Path:
 
 
 def measure(route: str, command: str, model: Path, options: dict, cache: Path) -> dict[str, float]:
-    inputs = ["orin-nano", model] if command == "run" else [model]
+    inputs = ["bmiprune", model] if command == "run" else [model]
     if route == "python":
         output, costs = timed(["-c", CALL, command, json.dumps(options), *inputs], cache)
         return costs | {"seconds": float(output.split()[-1])}

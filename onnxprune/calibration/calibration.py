@@ -28,8 +28,8 @@ from onnxprune.graph.export import node_proto
 from onnxprune.graph.factor import Split
 from onnxprune.graph.layers import Layer
 from onnxprune.graph.model import ancestors, is_static, tensors_of
-from onnxprune.graph.runtime import Runtime, runnable_outputs
-from onnxprune.graph.tokens import Schedule
+from onnxprune.graph.runtime import Runtime, Session, runnable_outputs
+from onnxprune.graph.tokens import Schedule, picks_of
 from onnxprune.progress import track
 
 # A backward pass holds about this many bytes for each value that the forward pass computes.
@@ -201,6 +201,16 @@ class Calibration:
 
         list(track(self.workers.map(record, range(count)), "Recording the dense model", count))
         return references
+
+    @functools.cached_property
+    def picks(self) -> dict[str, list[np.ndarray]]:
+        """If the model already drops tokens: for each view, those that it kept."""
+        model, views = self.channels.model, self.views
+        if not (tensors := picks_of(model)):
+            return {}
+        session = Session(model, self.workers.runtime, tensors)
+        found = list(self.workers.map(lambda number: session(views[number]), range(len(views))))
+        return {name: [each[name].copy() for each in found] for name in session.outputs}
 
     def blank_references(self) -> dict[str, Reference]:
         shelf = Shelf(self.memory_bytes * REFERENCES_SHARE)

@@ -86,6 +86,11 @@ def is_picker(node: gs.Node) -> bool:
     return f"/{PICKER}/" in node.name
 
 
+def picks_of(model: Model) -> list[gs.Tensor]:
+    """The tensors that say which tokens stay, in a model that drops some."""
+    return [n.inputs[1] for n in model.graph.nodes if n.op == "GatherND" and is_picker(n)]
+
+
 def _schedule(places: list[Place], share: float) -> Schedule:
     """Each stage keeps `share` of what is left. After the last attention only the first counts."""
     counts: dict[str, int] = {}

@@ -11,6 +11,7 @@ from onnxprune.calibration.calibration import Calibration
 from onnxprune.calibration.shelf import Row, Shelf
 from onnxprune.graph.model import Model, ancestors, downstream
 from onnxprune.graph.runtime import Feed, Session
+from onnxprune.graph.tokens import picks_of
 
 
 class Stages:
@@ -23,6 +24,11 @@ class Stages:
         self._model, self._calibration = model, calibration
         self._shelf = Shelf(calibration.memory_bytes / 4)
         self._held: dict[str, tuple[gs.Tensor, Row]] = {}
+        # The changed model is made to keep the dense one's tokens, so that their rows compare.
+        for tensor in picks_of(model):
+            self._held[tensor.name] = tensor, (row := self._shelf.row())
+            for number, values in enumerate(calibration.picks[tensor.name]):
+                row[number] = values
         self.levels = _levels(model, blocks)
 
     def advance(self, index: int, collect: Callable[[int, Feed], None]) -> None:

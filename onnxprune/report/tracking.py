@@ -72,7 +72,7 @@ def _mlflow() -> Iterator[Any]:
 
 
 def _model_files(report: Report) -> list[Path]:
-    """The output, with the weights beside it if it is over 2 GB."""
+    """The output, with the weights beside it if it has any."""
     if report.output is None:
         return []
     from onnxprune.graph.read import external_files, read_proto

@@ -5,18 +5,27 @@ import pytest
 
 import onnxprune
 from onnxprune.budgets.costs import Costs
+from onnxprune.calibration.blocks import blocks_of
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.graph.costs import count_macs
 from onnxprune.graph.export import to_proto
+from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
-from onnxprune.graph.tokens import schedules_of, with_tokens
+from onnxprune.graph.runtime import Session
+from onnxprune.graph.tokens import is_picker, schedules_of, with_tokens
+from onnxprune.options.target import DeviceOptions
+from onnxprune.repair.stages import Stages
+from onnxprune.targets.latency.kernels import kernels
+from onnxprune.targets.latency.source import latency_model
+from onnxprune.targets.target import resolve
 from tests.graphs import parse, run
+from tests.methods import evidence_of
 
 TOKENS, WIDTH, DEPTH = 49, 16, 4
 FIRST_TOKEN = "t = Gather<axis = 1>(x4, zero)"
 
 
-def transformer(head=FIRST_TOKEN, batch="N", tokens=TOKENS):
+def transformer(head=FIRST_TOKEN, tokens=TOKENS):
     """Its first token attends to the tokens whose first channel is high."""
     blocks = "".join(
         f"""
@@ -37,7 +46,7 @@ def transformer(head=FIRST_TOKEN, batch="N", tokens=TOKENS):
         for name, gain in {"wq": 0.01, "wo": 0.1, "wu": 0.2, "wd": 0.1}.items():
             weights[f"{name}{i}"] = np.float32(random.normal(size=(WIDTH, WIDTH)) * gain)
     return parse(
-        f"""g (float[{batch}, {tokens}, {WIDTH}] x0) => (float[{batch}, 5] y) {{
+        f"""g (float[N, {tokens}, {WIDTH}] x0) => (float[N, 5] y) {{
             mask = Where(seen, nought, never)  {blocks}  {head}  y = MatMul(t, w) }}""",
         **weights,
         w=(WIDTH, 5),
@@ -116,3 +125,34 @@ def test_a_model_with_fewer_tokens_trains():
     result = onnxprune.recover(to_proto(pruned.model), teacher=proto, steps=12, **common)
     assert result.after.macs == pruned.after.macs < 0.66 * count_macs(model)
     assert result.notes["curve"][-1]["loss"] < 0.1
+
+
+def test_a_model_with_fewer_tokens_is_repaired_on_the_same_tokens():
+    model = load(transformer())
+    thinned = to_proto(with_tokens(model, schedules_of(model)[0]))
+    calibration = evidence_of(thinned, inputs(4), task="features").calibration
+    changed = calibration.channels.model.copy()
+    keys = next(layer for layer in layers_of(changed) if layer.output.name == "k0")
+    keys.set_matrix(-keys.matrix())
+    # It now prefers the very tokens that were dropped.
+    block = next(b for b in blocks_of(changed).values() if b.layer.output.name == "u0")
+    seen = {}
+    Stages(changed, [block], calibration).advance(0, seen.__setitem__)
+    name, dense = block.layer.input.name, calibration.blocks[block.layer.name].layer.input
+    expected = Session(calibration.channels.model, None, [dense])(calibration.views[0])[name]
+    assert np.corrcoef(seen[0][name].ravel(), expected.ravel())[0, 1] > 0.6
+
+
+def test_planning_by_latency_drops_tokens_in_a_form_that_the_board_runs():
+    proto = transformer()
+    common = {"data": inputs(60), "task": "features", "threads": 1, "target": "xavier-nx"}
+    result = onnxprune.prune(proto, keep_macs=0.65, precision="fp16", **common)
+    assert len(result.notes["kept_tokens"]) > 1
+    assert error_of(result.model, proto) < 0.02
+    model = load(proto)
+    costs = Costs(ChannelGraph(model), schedules=(schedules := schedules_of(model)))
+    latency = latency_model(resolve(DeviceOptions(target="xavier-nx")), model, None)
+    thinned = with_tokens(model, schedules[0])
+    own = [latency.kernel_ms(k) for k in kernels(thinned) if not is_picker(k.nodes[0])]
+    planned = costs.latency(latency, [])(np.append(costs.dense[:-1], 1))
+    assert planned == pytest.approx(latency.overhead_ms + sum(own), rel=0.01)
