@@ -59,7 +59,9 @@ class Lesson:
         self._watched = [watched[start : start + size] for start in range(0, len(watched), size)]
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
-        self._settle(taps if label_weight < 1 and exposed is None else {}, exposed is not None)
+        # Matching a classifier's inner tensors was measured to take its answers further off.
+        uses_taps = recipe.task.kind != "classification" and exposed is None
+        self._settle(taps if uses_taps else {}, exposed is not None)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """With all that the student computed."""
@@ -104,8 +106,7 @@ class Lesson:
         found = (Tap.matched(name, axis, mine[name], theirs[name]) for name, axis in taps.items())
         self.taps = [tap for tap in found if tap]
         if (error := float(sum(tap(mine, theirs) for tap in self.taps))) > 1e-6:
-            share = 1 - self.task_loss.label_weight
-            self.feature_weight = FEATURE_WEIGHT * share * self.watch() / error
+            self.feature_weight = FEATURE_WEIGHT * self.watch() / error
 
     def _batch_size(self, model: Model) -> int:
         """Small, since short runs gain more from many steps than from exact ones."""

@@ -132,10 +132,10 @@ def test_a_model_with_fewer_tokens_is_repaired_on_the_same_tokens():
     thinned = to_proto(with_tokens(model, schedules_of(model)[0]))
     calibration = evidence_of(thinned, inputs(4), task="features").calibration
     changed = calibration.channels.model.copy()
-    keys = next(layer for layer in layers_of(changed) if layer.output.name == "k0")
+    keys = next(layer for layer in layers_of(changed) if layer.output.name == "k1")
     keys.set_matrix(-keys.matrix())
     # It now prefers the very tokens that were dropped.
-    block = next(b for b in blocks_of(changed).values() if b.layer.output.name == "u0")
+    block = next(b for b in blocks_of(changed).values() if b.layer.output.name == "u1")
     seen = {}
     Stages(changed, [block], calibration).advance(0, seen.__setitem__)
     name, dense = block.layer.input.name, calibration.blocks[block.layer.name].layer.input
