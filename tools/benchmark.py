@@ -35,7 +35,7 @@ COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
     "probe": ("probe", {"target": "orin-nano", "output": "probe"}),
     "bench": ("bench", {"seconds": 1}),
     "prune-weights": ("prune", {"keep_macs": 0.7, "criterion": "l2", "output": "out.onnx"}),
-    "sparsify-weights": ("sparsify", {"sparsity": 0.5, "output": "out.onnx"}),
+    "sparsify-weights": ("sparsify", {"sparsity": 0.5, "method": "hsm", "output": "out.onnx"}),
     "eval": ("eval", {"val": True, "against": True}),
     "prune-quick": ("prune", {"keep_macs": 0.7, "effort": "quick", "data": True}),
     "prune": ("prune", {"keep_macs": 0.7, "data": True}),
