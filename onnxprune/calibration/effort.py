@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 FEWEST_SAMPLES = 16
+# A model below this size has the least to spare and is cheap to run, so it gets more care.
+SMALL_MACS, MOST_CARE = 1.4e9, 2.5
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,15 @@ class Effort:
 
     def affordable(self, macs: int) -> "Effort":
         most = max(int(self.teramacs * 1e12 / max(macs, 1)), FEWEST_SAMPLES)
-        return replace(self, samples=min(self.samples, most), views=min(self.views, most))
+        care = min(max(SMALL_MACS / max(macs, 1), 1), MOST_CARE)
+        return replace(
+            self,
+            samples=min(self.samples, most),
+            views=min(self.views, most),
+            ranking_samples=int(self.ranking_samples * care),
+            sensitivity_samples=int(self.sensitivity_samples * care),
+            refinements=int(self.refinements * min(care, 2)),
+        )
 
 
 EFFORTS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from scipy import sparse
+import scipy
 
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.graph.costs import is_parameter, node_macs
@@ -33,7 +33,9 @@ class Widths:
         columns = np.arange(1, len(self._full)).repeat(self._full[1:])[groups >= 0]
         groups = groups[groups >= 0]
         shape = (len(channels.groups), len(self._full))
-        self._per_unit = sparse.csr_array((1 / channels.sizes[groups], (groups, columns)), shape)
+        self._per_unit = scipy.sparse.csr_array(
+            (1 / channels.sizes[groups], (groups, columns)), shape
+        )
 
     def lengths(self, counts: np.ndarray) -> np.ndarray:
         removed = (self.channels.sizes - np.atleast_2d(counts)) @ self._per_unit

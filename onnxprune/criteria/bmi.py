@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from onnxprune.criteria.base import CRITERIA, Evidence, summed_over_writers
 from onnxprune.criteria.labelled_responses import labelled_responses
@@ -40,7 +40,7 @@ class Information:
 def information(responses: np.ndarray, classes: np.ndarray) -> Information:
     """From [filters, rows] and each row's class, numbered from 0 with none missing."""
     prior = np.bincount(classes) / len(classes)
-    entropy, sizes = special.entr(prior).sum(), np.abs(responses)
+    entropy, sizes = scipy.special.entr(prior).sum(), np.abs(responses)
     step = max(1, VALUES_AT_ONCE // (len(prior) * len(classes)))
     chunks = (responses[start : start + step] for start in range(0, len(responses), step))
     doubt = np.concatenate([_posterior_entropy(chunk, classes, prior) for chunk in chunks])
@@ -76,13 +76,12 @@ def merge_rare(classes: np.ndarray, features: np.ndarray, fewest: int) -> np.nda
 
     Rare ones are pooled with those nearest in `features`, which is [features, rows].
     """
-    from scipy.cluster import hierarchy
-
     _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
     merged, rare = np.arange(len(counts)), np.flatnonzero(counts < fewest)
     if len(rare) > 1:
         centres = np.stack([features[:, classes == each].mean(1) for each in rare])
-        rare = rare[hierarchy.leaves_list(hierarchy.linkage(centres, "ward"))]
+        tree = scipy.cluster.hierarchy.linkage(centres, "ward")
+        rare = rare[scipy.cluster.hierarchy.leaves_list(tree)]
     common = np.flatnonzero(counts >= fewest).tolist()
     full = min(common, key=lambda each: counts[each], default=None)
     pool: list[int] = []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from onnxprune.evaluation.boxes import Detections, areas, intersections, overlaps
 from onnxprune.evaluation.measures import Measure, class_mean
@@ -33,7 +33,7 @@ def share_ignored(found: Detections, truth: Detections) -> np.ndarray:
 
 
 def mean_average_precisions(
-    found: Sequence[Detections], hits: Sequence[np.ndarray], objects: sparse.csr_array
+    found: Sequence[Detections], hits: Sequence[np.ndarray], objects: "scipy.sparse.csr_array"
 ) -> dict[str, Measure]:
     """`hits` are as from `match`, or chances; `objects` is the truth by image and class."""
     order = np.argsort(-np.concatenate([boxes.scores for boxes in found]), kind="stable")

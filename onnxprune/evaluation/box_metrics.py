@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy
 
 from onnxprune.evaluation.average_precision import match, mean_average_precisions, share_ignored
 from onnxprune.evaluation.boxes import Detections, overlaps
@@ -21,9 +22,7 @@ def bbsa(overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def hungarian(overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One to one, with the largest total IoU."""
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and rarely needed.
-
-    return linear_sum_assignment(overlap, maximize=True)
+    return scipy.optimize.linear_sum_assignment(overlap, maximize=True)
 
 
 MATCHINGS: dict[str, Matching] = {"bbsa": bbsa, "hungarian": hungarian}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from onnxprune.evaluation.answers import Ranking
 from onnxprune.evaluation.measures import Tally, by_class, only, ratio
@@ -43,7 +43,9 @@ def tally_pixels(
             ]
         )
     wanted = only(classes, width)
-    claimed, true, right = (sparse.csr_array(part) @ wanted for part in np.swapaxes(rows, 0, 1))
+    claimed, true, right = (
+        scipy.sparse.csr_array(part) @ wanted for part in np.swapaxes(rows, 0, 1)
+    )
     counts = true.sum(axis=0)
     measures = {
         "miou": ratio(right, claimed + true - right, counts),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from onnxprune.evaluation.layout import Field, Task, are_probabilities
 from onnxprune.graph.runtime import Feed
@@ -74,7 +74,7 @@ class Damage:
         best = logits.argmax(-1)[..., None]
         rivals = logits.copy()
         np.put_along_axis(rivals, best, -np.inf, -1)
-        direction = np.sqrt(special.softmax(rivals, -1)) * _signs(logits, random)
+        direction = np.sqrt(scipy.special.softmax(rivals, -1)) * _signs(logits, random)
         np.put_along_axis(direction, best, -direction.sum(-1, keepdims=True), -1)
         if self.task.kind == "segmentation":
             doubt = 1 / (1 + logits.max(-1, keepdims=True) - rivals.max(-1, keepdims=True))

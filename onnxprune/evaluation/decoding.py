@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from onnxprune.evaluation.boxes import MOST_CANDIDATES, Detections, suppress
 from onnxprune.evaluation.layout import Field, Task
@@ -73,7 +73,7 @@ def _corners(
     elif task.anchors:
         anchor, (height, width) = task.anchors[head], outputs[field.output].shape[2:]
         cells = np.stack(np.divmod(np.arange(len(table))[rows], width)[::-1], axis=1)
-        offsets = (special.expit(first) - 0.5) * anchor.reach + 0.5
+        offsets = (scipy.special.expit(first) - 0.5) * anchor.reach + 0.5
         first = (cells + offsets) * sides / (width, height)
         second = np.exp(second.clip(max=LARGEST_LOG_SIZE)) * (anchor.width, anchor.height)
     else:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from onnxprune.evaluation.average_precision import IOU_THRESHOLDS, mean_average_precisions
 from onnxprune.evaluation.boxes import Detections, overlaps
@@ -77,4 +77,4 @@ def _chances(found: Detections, dense: Detections) -> np.ndarray:
 
 
 def _passes(iou: np.ndarray, threshold: np.ndarray) -> np.ndarray:
-    return special.expit((iou - threshold) / BOX_ERROR_SPREAD)
+    return scipy.special.expit((iou - threshold) / BOX_ERROR_SPREAD)

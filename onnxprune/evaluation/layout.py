@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 Role = Literal["objectness", "classes", "box", "other"]
 Encoding = Literal[
@@ -40,8 +40,10 @@ class Field:
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """What `read` returned, or some of its rows, as probabilities."""
         if self.encoding == "logit":
-            return special.expit(values)
-        return special.softmax(values, axis=-1) if self.encoding == "softmax-logit" else values
+            return scipy.special.expit(values)
+        return (
+            scipy.special.softmax(values, axis=-1) if self.encoding == "softmax-logit" else values
+        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 # From weights [draws, items] to the score [draws] and each class's [draws, classes], NaN for none.
 Measure = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -20,16 +20,18 @@ class Tally:
 
 def by_class(
     classes: Sequence[np.ndarray], width: int, amounts: Sequence[np.ndarray] | None = None
-) -> sparse.csr_array:
+) -> "scipy.sparse.csr_array":
     """`[items, width]`: for each item, its `amounts` (or ones) summed under its `classes`."""
     items = np.repeat(np.arange(len(classes)), [np.size(entry) for entry in classes])
     columns = np.concatenate(classes, axis=None).astype(int)
     values = np.ones(len(items)) if amounts is None else np.concatenate(amounts, axis=None)
-    return sparse.csr_array((values.astype(float), (items, columns)), (len(classes), width))
+    return scipy.sparse.csr_array((values.astype(float), (items, columns)), (len(classes), width))
 
 
 def ratio(
-    top: sparse.csr_array, bottom: sparse.csr_array, counts: np.ndarray | None = None
+    top: "scipy.sparse.csr_array",
+    bottom: "scipy.sparse.csr_array",
+    counts: np.ndarray | None = None,
 ) -> Measure:
     """Pooled over all classes or, given `counts`, averaged over the classes that have truth."""
 
@@ -55,7 +57,7 @@ def divided(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.divide(above, below, out=np.full(np.shape(above), np.nan), where=below > 0)
 
 
-def only(classes: Sequence[int] | None, width: int) -> sparse.dia_array:
+def only(classes: Sequence[int] | None, width: int) -> "scipy.sparse.dia_array":
     """Multiplying a `by_class` table by this empties the other classes' columns."""
     wanted = np.ones(width) if classes is None else np.isin(np.arange(width), classes)
-    return sparse.diags_array(wanted.astype(float))
+    return scipy.sparse.diags_array(wanted.astype(float))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from scipy.special import bdtr
+import scipy
 
 from onnxprune.graph.runtime import Feed, Runtime, explained
 
@@ -86,7 +86,7 @@ def summarise(times_ms: np.ndarray, reference_ms: np.ndarray) -> Timing:
 def quantile_with_interval(values: np.ndarray, share: float) -> tuple[float, Interval]:
     """The interval comes from order statistics, which assume nothing about the distribution."""
     ordered, risk = np.sort(values), (1 - CONFIDENCE) / 2
-    below = bdtr(np.arange(len(ordered)), len(ordered), share)
+    below = scipy.special.bdtr(np.arange(len(ordered)), len(ordered), share)
     ranks = np.searchsorted(below, [risk, 1 - risk]) - [1, 0]
     low, high = ordered[ranks.clip(0, len(ordered) - 1)]
     return float(np.quantile(ordered, share)), (float(low), float(high))

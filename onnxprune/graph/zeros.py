@@ -24,7 +24,7 @@ def count_zeros(model: Model, operators: Collection[str] | None = None) -> Zeros
     for layer in layers_of(model):
         if operators is None or layer.node.op in operators:
             values = layer.weight.read()
-            zeros = values.size - int(np.count_nonzero(values))
+            zeros = int(np.count_nonzero(values == 0))
             stored[layer.weight.stored.name] = values.size, zeros
             skipped += node_macs(layer.node) * zeros // max(values.size, 1)
     weights, zeros = (sum(counts[part] for counts in stored.values()) for part in (0, 1))

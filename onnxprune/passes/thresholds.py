@@ -3,6 +3,7 @@
 Each turns a factor into one threshold a Conv; weights no larger than it become zero (equation 5).
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -50,10 +51,14 @@ class _Layers:
     """What the rules read. `whole_percents` is the floor in equations 7, 11 and 13."""
 
     def __init__(self, model: Model, whole_percents: bool) -> None:
-        self.distributions = weight_distributions(model)
-        self.magnitudes = [np.sort(np.abs(w.read()), None) for w in _conv_weights(model).values()]
+        self._model, self._whole_percents, weights = model, whole_percents, _conv_weights(model)
+        self.names = list(weights)
+        self.magnitudes = [np.sort(np.abs(_finite(*each)), None) for each in weights.items()]
         self.pooled = np.sort(np.concatenate(self.magnitudes))
-        self._whole_percents = whole_percents
+
+    @functools.cached_property
+    def distributions(self) -> list[Distribution]:
+        return weight_distributions(self._model)
 
     def percentile(self, magnitudes: np.ndarray, level: float) -> float:
         if self._whole_percents:
@@ -123,8 +128,9 @@ def threshold_weights(
         values, stored = weight.read(), weight.stored.values
         # A float weight that the graph quantizes keeps its stored values, not their rounded ones.
         decoded = weight.decoders and weight.decoders[0].op == "DequantizeLinear"
-        small = np.abs(values) <= np.float32(thresholds.by_layer[layer])
-        weight.write(np.where(small, 0, values if decoded else stored))
+        large = np.abs(values) > np.float32(thresholds.by_layer[layer])
+        # Adding zero leaves no negative zeros, which would compress worse.
+        weight.write((values if decoded else stored) * large + 0)
     return result
 
 
@@ -139,12 +145,11 @@ def choose_thresholds(
         raise InputError(f"{method} needs one of --factor and --sparsity. Give it from 0 to 1.")
     layers = _Layers(model, whole_percents=factor is not None)
     factor = _solve(layers, method, given[0]) if factor is None else factor
-    names = [layer.layer for layer in layers.distributions]
-    return Thresholds(factor, dict(zip(names, METHODS[method](layers, factor), strict=True)))
+    return Thresholds(factor, dict(zip(layers.names, METHODS[method](layers, factor), strict=True)))
 
 
 def weight_distributions(model: Model) -> list[Distribution]:
-    return [_distribution(layer, weight.read()) for layer, weight in _conv_weights(model).items()]
+    return [_distribution(name, _finite(name, w)) for name, w in _conv_weights(model).items()]
 
 
 def _solve(layers: _Layers, method: str, sparsity: float) -> float:
@@ -163,9 +168,13 @@ def _solve(layers: _Layers, method: str, sparsity: float) -> float:
     return high
 
 
-def _distribution(layer: str, values: np.ndarray) -> Distribution:
-    if not np.isfinite(values).all():
+def _finite(layer: str, weight: Weight) -> np.ndarray:
+    if not np.isfinite(values := weight.read()).all():
         raise InputError(f"The weights of {layer!r} are not all finite. Export the model again.")
+    return values
+
+
+def _distribution(layer: str, values: np.ndarray) -> Distribution:
     low, q1, median, q3, high = np.percentile(values, [0, 25, 50, 75, 100]).tolist()
     iqr = q3 - q1
     outliers = (values < q1 - OUTLIER_IQRS * iqr) | (values > q3 + OUTLIER_IQRS * iqr)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from onnxprune.targets.latency.profiles import Job
 from onnxprune.targets.latency.table import LatencyTable
@@ -44,8 +45,6 @@ def _fit_kind(
     Alternating lets the factors take what sets one layer apart from the next, so that the
     multiples follow how a layer's own time changes with its width.
     """
-    from scipy.optimize import nnls  # Slow to import, and needed only for a target.
-
     factors = (np.bincount(owners, times) > 0).astype(float)
     if not factors.any():
         return np.ones(len(TERMS)), factors
@@ -56,6 +55,6 @@ def _fit_kind(
     for _ in range(ALTERNATIONS):
         design = expected * (scale * factors[owners] * weights)[:, None]
         wanted = np.concatenate([times * weights, ridge.diagonal()])
-        multiples = scale * nnls(np.vstack([design, ridge]), wanted)[0]
+        multiples = scale * scipy.optimize.nnls(np.vstack([design, ridge]), wanted)[0]
         factors = np.bincount(owners, times) / np.bincount(owners, expected @ multiples).clip(1e-12)
     return multiples, factors
