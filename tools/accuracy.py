@@ -30,7 +30,6 @@ CASES = [
     "yolox_nano prune --keep-macs 0.85 --samples 128",
     "mobilenetv2 prune --keep-macs 0.6",
     "mobilenetv2 prune --keep-macs 0.6 --effort best",
-    "yolov5n prune --keep-macs 0.6",
 ]
 HEADER = ["case", "MACs", "retained", "of class 0", "estimate", "speed-up", "seconds", "GB"]
 

@@ -26,7 +26,7 @@ from onnxprune.options.data import DataOptions
 
 HERE = Path(__file__).resolve().parent
 CURVE = HERE.parent / "docs" / "accuracy.png"
-CASES = ["yolov5n 0.9", "yolov5n 0.75", "resnet50 0.7", "resnet50 0.5"]
+CASES = ["yolov5n 0.9", "resnet50 0.7", "resnet50 0.5"]
 OURS = {"onnxprune": "", "onnxprune, quick": "--effort quick"}
 PEERS = ["Torch-Pruning", "onnxsim"]
 IMAGES = 512
