@@ -2,6 +2,7 @@
 
 import functools
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,9 @@ class Job:
         task = choose_task(self.dense, outputs, options.task, options.preprocess)
         if task.takes_names_from_data:
             task = with_names(task, self.data.class_names)
+        if task.kind == "classification":
+            # Further steps only help a classifier to learn its images by heart.
+            self.effort = replace(self.effort, refinements=EFFORTS[options.effort].refinements)
         metric_name(options.metric, task)
         self.task, self.classes = task, options.class_indices(task.class_names)
         started = time.perf_counter()
