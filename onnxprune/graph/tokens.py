@@ -107,8 +107,9 @@ def with_tokens(model: Model, counts: Schedule) -> Model:
     if not counts:
         return model
     model = model.copy()
-    places = [place for name, place in places_of(model).items() if name in counts]
-    _remove_empty_masks(model, places_of(model).values())
+    every = places_of(model)
+    places = [place for name, place in every.items() if name in counts]
+    _remove_empty_masks(model, every.values())
     before = [places[0].tokens, *(counts[place.join.name] for place in places)] if places else []
     for place, tokens in zip(places, before, strict=False):
         count, stream = counts[place.join.name], place.join.outputs[0]

@@ -104,10 +104,10 @@ class Tape:
                 self._propagate(node, varying)
 
     def _propagate(self, node: gs.Node, varying: set[str]) -> None:
-        derivative, swished = DERIVATIVES.get(operator(node)), swish_input(node)
+        derivative = DERIVATIVES.get(operator(node))
         known = all(is_static(t) for t in (*node.inputs, *node.outputs) if t.name)
         for slot, tensor in enumerate(node.inputs):
-            if tensor.name not in varying or (swished is not None and tensor is not swished):
+            if tensor.name not in varying or not _differentiates(node, tensor):
                 continue
             part = None
             if derivative and known:
