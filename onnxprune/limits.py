@@ -39,6 +39,27 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@contextlib.contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """For a loop that makes the same large arrays over and over.
+
+    glibc would return each to the system, and fault its pages in again. Afterwards the limits are
+    those to which it adapts by itself.
+    """
+
+    def limit(mapped_from: int, trimmed_from: int, most_mapped: int) -> None:
+        with contextlib.suppress(AttributeError, OSError, TypeError):
+            for option, value in ((-3, mapped_from), (-1, trimmed_from), (-4, most_mapped)):
+                ctypes.CDLL(None).mallopt(option, value)
+
+    limit(2**25, 2**31 - 1, 0)
+    try:
+        yield
+    finally:
+        limit(2**25, 2**26, 2**16)
+        return_freed_memory()
+
+
 def _groups(controller: str) -> Iterator[Path]:
     """Our control group and those above it, in version 1 and 2.
 

@@ -29,14 +29,16 @@ class Effort:
 
     def affordable(self, macs: int) -> "Effort":
         most = max(int(self.teramacs * 1e12 / max(macs, 1)), FEWEST_SAMPLES)
+        return replace(self, samples=min(self.samples, most), views=min(self.views, most))
+
+    def with_care(self, macs: int, is_classifier: bool) -> "Effort":
         care = min(max(SMALL_MACS / max(macs, 1), 1), MOST_CARE)
         return replace(
             self,
-            samples=min(self.samples, most),
-            views=min(self.views, most),
             ranking_samples=int(self.ranking_samples * care),
             sensitivity_samples=int(self.sensitivity_samples * care),
-            refinements=int(self.refinements * min(care, 2)),
+            # Further steps only help a classifier to learn its images by heart.
+            refinements=int(self.refinements * min(care, 1 if is_classifier else 2)),
         )
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +16,11 @@ from onnxprune.criteria.base import Evidence
 from onnxprune.data.open import Data, open_data
 from onnxprune.errors import InputError
 from onnxprune.evaluation.damage import Damage, class_weights
+from onnxprune.evaluation.layout import Task
 from onnxprune.evaluation.retention import Retention, retention
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import Predictions, metric_name, predict
-from onnxprune.evaluation.tasks import Task, choose_task, with_names
+from onnxprune.evaluation.tasks import choose_task, with_names
 from onnxprune.evaluation.truth import has_labels
 from onnxprune.files import check_writable
 from onnxprune.graph.costs import count_macs
@@ -88,7 +88,7 @@ class Job:
         calibration = Calibration(
             channels,
             self.data.calibration,
-            Damage(self.task, self.classes, self._class_weights),
+            Damage(self.task, self.classes, self.class_weights),
             self.runtime,
             self.effort,
             self.options.seed,
@@ -132,7 +132,7 @@ class Job:
         return predict(model, self.data.held_out, self.task, self.runtime, self.classes)
 
     @functools.cached_property
-    def _class_weights(self) -> np.ndarray | None:
+    def class_weights(self) -> np.ndarray | None:
         assert self.data and self.task
         if self.task.kind != "detection":
             return None
@@ -143,7 +143,7 @@ class Job:
 
     def _open_data(self) -> None:
         options = self.options
-        self.effort = self.effort.affordable(count_macs(self.dense))
+        self.effort = self.effort.affordable(macs := count_macs(self.dense))
         # With no promise to keep, checking should not take longer than the work itself.
         brief = options.max_drop in (None, 100)
         self.data = open_data(self.dense, options, self.effort.samples, brief)
@@ -155,9 +155,7 @@ class Job:
         task = choose_task(self.dense, outputs, options.task, options.preprocess)
         if task.takes_names_from_data:
             task = with_names(task, self.data.class_names)
-        if task.kind == "classification":
-            # Further steps only help a classifier to learn its images by heart.
-            self.effort = replace(self.effort, refinements=EFFORTS[options.effort].refinements)
+        self.effort = self.effort.with_care(macs, task.kind == "classification")
         metric_name(options.metric, task)
         self.task, self.classes = task, options.class_indices(task.class_names)
         started = time.perf_counter()

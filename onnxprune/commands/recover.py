@@ -56,10 +56,12 @@ class Course:
         minutes = None if options.steps else options.minutes or DEFAULT_MINUTES
         self.recipe = Recipe(
             samples,
+            job.data.held_out,
             job.task,
             options.steps and options.steps // trainings,
             minutes and minutes / trainings,
             job.classes,
+            None if job.class_weights is None else job.class_weights.tolist(),
             options.label_weight,
             options.batch,
             options.device,
@@ -76,8 +78,11 @@ class Course:
 
     def recover(self, model: Model) -> Model:
         """`model` itself unless training does better on the samples that the gate judges by."""
-        before = self._drop(model)
         trained = distil(model, self.job.start, self.recipe)
+        if trained.setup["label_weight"] and self.job.data:
+            # Labels lead away from the teacher where it is wrong, which agreement counts as a loss.
+            self.job.data = dataclasses.replace(self.job.data, labelled=True)
+        before = self._drop(model)
         after = self._drop(trained.model) if trained.kept_step else before
         is_better = trained.kept_step > 0 and after <= before
         self._note("recovery", trained, drop_before=before, drop_after=after, kept=is_better)

@@ -27,7 +27,7 @@ class Checkpoint:
     def of(cls, folder: Path, models: Sequence[Model], recipe: Recipe, *more: Any) -> "Checkpoint":
         settings = recipe.steps, recipe.minutes, recipe.seed, recipe.classes, recipe.task, more
         digest = hashlib.sha256(repr((__version__, settings)).encode())
-        digest.update(recipe.samples.fingerprint().encode())
+        digest.update((recipe.samples + recipe.watched).fingerprint().encode())
         for constant in (constant for model in models for constant in model.constants()):
             digest.update(constant.values.tobytes())
         return cls(folder / f"{digest.hexdigest()[:32]}.npz")

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onnxprune.data.items import Item
 from onnxprune.errors import InputError
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import predict
@@ -18,15 +17,14 @@ from onnxprune.progress import log
 from onnxprune.recovery.check import check_against_runtime
 from onnxprune.recovery.device import choose_device, has_fast_bfloat16
 from onnxprune.recovery.features import Tap, taps_of
-from onnxprune.recovery.losses import TaskLoss
+from onnxprune.recovery.losses import NO_LABEL, TaskLoss
 from onnxprune.recovery.network import Network, Tensors
 from onnxprune.recovery.recipe import Recipe
-from onnxprune.recovery.trainable import answer_tensors, trainable_weights
+from onnxprune.recovery.trainable import answer_tensors, sparing_paces, trainable_weights
 from onnxprune.recovery.views import Batch, Views
 
 # The inner tensors' part of the loss at the start, against the answers'.
 FEATURE_WEIGHT = 2.0
-WATCHED_SHARE = 0.1
 MOST_WATCHED_BATCHES = 8
 # bfloat16 is used only if its rounding is small beside what there is to win.
 MOST_ROUNDING = 0.2
@@ -43,25 +41,33 @@ class Lesson:
         self.recipe, self.device = recipe, choose_device(recipe.device)
         answers = _shared_answers(student, teacher)
         taps, tensors = taps_of(student, teacher, answers), tensors_of(student.graph.nodes)
-        trained = trainable_weights(student, [tensors[name] for name in answers])
+        samples, size = recipe.samples, self._batch_size(student)
+        label_weight = self._label_weight(teacher)
+        is_classifier = recipe.task.kind == "classification"
+        is_sparing = is_classifier and not label_weight and exposed is None
+        self.paces = sparing_paces(student, len(samples)) if is_sparing else {}
+        weights = trainable_weights(student, [tensors[name] for name in answers])
+        trained = [name for name in weights if self.paces.get(name, 1)]
         self.student = Network(student, [*answers, *taps, *(exposed or ())], trained, self.device)
         self.teacher = Network(teacher, [*answers, *taps], device=self.device)
-        samples, size = recipe.samples, self._batch_size(student)
         feeds = [samples[index] for index in range(min(2, len(samples)))]
         for network in (self.student, self.teacher):
             check_against_runtime(network, feeds, recipe.runtime)
-        watched, others = _split(samples.items, size, samples.batch)
-        label_weight = self._label_weight(teacher)
-        self.task_loss = TaskLoss(recipe.task, answers, recipe.classes, label_weight)
-        mosaics = recipe.task.kind == "detection"
-        blends = recipe.task.kind == "classification" and not label_weight
-        self.views = Views(others, size, recipe.seed, label_weight > 0, mosaics, blends)
-        self._watched = [watched[start : start + size] for start in range(0, len(watched), size)]
+        self.task_loss = TaskLoss(
+            recipe.task, answers, recipe.classes, label_weight, recipe.class_weights
+        )
+        mosaics, blends = recipe.task.kind == "detection", is_classifier and not label_weight
+        self.views = Views(samples.items, size, recipe.seed, label_weight > 0, mosaics, blends)
+        feeds_each = size // samples.batch
+        watched = range(min(len(recipe.watched), MOST_WATCHED_BATCHES * feeds_each))
+        self._watched = [
+            recipe.watched.take(watched[start : start + feeds_each])
+            for start in watched[::feeds_each]
+        ]
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
-        # Matching a classifier's inner tensors was measured to take its answers further off.
-        uses_taps = recipe.task.kind != "classification" and exposed is None
-        self._settle(taps if uses_taps else {}, exposed is not None)
+        # Matching a classifier's inner tensors shrinks them, which takes its answers further off.
+        self._settle({} if is_classifier or exposed is not None else taps, exposed is not None)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """With all that the student computed."""
@@ -85,11 +91,13 @@ class Lesson:
     @functools.cached_property
     def _watched_batches(self) -> list[tuple[Tensors, Tensors, Tensor]]:
         batches = []
-        for items in self._watched:
-            given = self.student.batch([item.feed() for item in items])
+        for part in self._watched:
+            given = self.student.batch(list(part))
             theirs = self.teacher(given)
-            labels = torch.tensor(list(map(self.views.label_of, items)), device=self.device)
-            batches.append((given, {name: theirs[name] for name in self.task_loss.names}, labels))
+            labels = [self.views.label_of(item) for item in part.items]
+            labels += [NO_LABEL] * (len(part) * part.batch - len(labels))
+            answers = {name: theirs[name] for name in self.task_loss.names}
+            batches.append((given, answers, torch.tensor(labels, device=self.device)))
         return batches
 
     @torch.no_grad()
@@ -119,11 +127,11 @@ class Lesson:
         recipe, task, items = self.recipe, self.recipe.task, self.recipe.samples.items
         if recipe.label_weight == 0:
             return 0.0
-        if task.kind != "classification" or not has_labels(items, task):
+        if task.kind != "classification" or not has_labels([*items, *recipe.watched.items], task):
             if recipe.label_weight:
                 raise InputError(
-                    "--label-weight needs a classifier and a class for every sample of --data. "
-                    "Give such data, or drop the option."
+                    "--label-weight needs a classifier and a class for every sample of --data and "
+                    "--val. Give such data, or drop the option."
                 )
             return 0.0
         labels = true_answers(items, task)
@@ -137,17 +145,6 @@ class Lesson:
             return 0.0
         each = len(labels) / len(task.class_names)
         return round(0.5 * each / (each + LABELS_PER_CLASS_FOR_HALF_WEIGHT), 2)
-
-
-def _split(items: Sequence[Item], size: int, fixed: int) -> tuple[Sequence[Item], Sequence[Item]]:
-    """The watched items, which fill whole feeds of `fixed`, and the others."""
-    count = min(math.ceil(WATCHED_SHARE * len(items) / fixed) * fixed, MOST_WATCHED_BATCHES * size)
-    if len(items) <= count:
-        raise InputError(
-            f"Only {len(items)} samples are left to train on, and some must be watched. "
-            "Give more data; a few hundred images work best."
-        )
-    return items[:count], items[count:]
 
 
 def _shared_answers(student: Model, teacher: Model) -> list[str]:

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from onnxprune.evaluation.damage import box_scale
+from onnxprune.evaluation.damage import BOX_WEIGHT, box_scale
 from onnxprune.evaluation.layout import Field, Task
 from onnxprune.recovery.network import Tensors
 
 TINY = 1e-6
 TEMPERATURE = 2.0
-BOX_WEIGHT = 4.0
 # Of each head's rows, those that either model scores highest. The rest are background to both.
 MOST_ROWS = 1024
 NO_LABEL = -1
@@ -29,6 +28,8 @@ class TaskLoss:
     """The tensors that hold the answers."""
     classes: Sequence[int] | None = None
     label_weight: float = 0.0
+    class_weights: Sequence[float] | None = None
+    """Of a detector's objects, as in `Damage`."""
 
     def __call__(self, mine: Tensors, theirs: Tensors, labels: Tensor | None = None) -> Tensor:
         fields = [f for f in self.task.fields() if f.output in self.names and f.encoding != "plain"]
@@ -78,14 +79,17 @@ class TaskLoss:
         found, true = _taken(parts, mine, rows), _taken(parts, theirs, rows)
         sure = _chances(presence, true[presence])[..., 0] if presence else 1.0
         weight = sure * (_chances(classes, true[classes]) * wanted).amax(-1)
+        # A row counts as the class that either model would report, so that false alarms do too.
+        guesses = torch.maximum(*(_chances(classes, x[classes].detach()) for x in (found, true)))
+        rarity = wanted[(guesses * (wanted > 0)).argmax(-1)]
         logits = [_logits(classes, x[classes]) for x in (found, true)]
         if classes.encoding.startswith("softmax"):
-            loss = sure * _competing(*logits)
+            loss = sure * rarity * _competing(*logits)
         else:
             loss = sure * (_independent(*logits) * wanted).sum(-1)
         if presence:
             logits = [_logits(presence, x[presence]) for x in (found, true)]
-            loss = loss + _independent(*logits)[..., 0]
+            loss = loss + rarity * _independent(*logits)[..., 0]
         scale = torch.as_tensor(box_scale(box, true[box].cpu().numpy())).to(weight)
         errors = ((found[box] - true[box]) / scale).square().log1p().sum(-1)
         return torch.stack([(loss + BOX_WEIGHT * weight * errors).sum(1), weight.sum(1)])
@@ -93,7 +97,8 @@ class TaskLoss:
     def _wanted(self, part: Field) -> Tensor:
         columns = range(part.stop - part.start)
         chosen = columns if self.classes is None else self.classes
-        return torch.tensor([c in chosen and c != self.task.background for c in columns]).float()
+        flags = torch.tensor([c in chosen and c != self.task.background for c in columns])
+        return flags * torch.tensor(self.class_weights or 1.0)
 
 
 def relative_error(mine: Tensor, theirs: Tensor) -> Tensor:

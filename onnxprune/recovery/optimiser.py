@@ -8,6 +8,8 @@ Noise in steps `rate · P g` adds `rate · E[gᵀPg] / 4` to the loss, whatever 
 is set so that this is a fixed share of the loss, which makes it Polyak's step.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -26,8 +28,11 @@ TINY = 1e-30
 
 
 class Optimiser:
-    def __init__(self, parameters: Tensors, masks: Tensors, low_precision: bool) -> None:
-        self.parameters, self.masks = parameters, masks
+    def __init__(
+        self, parameters: Tensors, masks: Tensors, paces: Mapping[str, float], low_precision: bool
+    ) -> None:
+        """`paces` lengthen or shorten some parameters' steps against the others'."""
+        self.parameters, self.masks, self.paces = parameters, masks, paces
         self.dtype = torch.bfloat16 if low_precision else torch.float32
         self.state: Tensors = {"size": torch.zeros(2)}
         for name, weight in parameters.items():
@@ -63,6 +68,7 @@ class Optimiser:
                     size = weight.square().mean().clamp(min=1e-6)
                     energy = diagonal.sum() / weight.numel()
                     root *= (size ** (1 - POWER) / (energy + TINY) ** POWER) * (energy > 0)
+                    root *= self.paces.get(name, 1.0)
                 self.state[f"root {axis} {name}"] = root
         self.state["size"][1] = 0
 

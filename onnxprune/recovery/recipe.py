@@ -17,10 +17,13 @@ class Recipe:
     """Training ends after `steps` or `minutes`, whichever is given and comes first."""
 
     samples: Samples
+    watched: Samples
+    """Held out from the repair too: what a repair has seen starts with a loss too low to beat."""
     task: Task
     steps: int | None = None
     minutes: float | None = None
     classes: Sequence[int] | None = None
+    class_weights: Sequence[float] | None = None
     label_weight: float | None = None
     """The labels' share of a classifier's loss. None goes by how many there are."""
     batch: int | None = None

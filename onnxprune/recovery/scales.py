@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from onnxprune.calibration.blocks import affine_terms, blocks_of
+from onnxprune.calibration.positions import columns
+from onnxprune.calibration.responses import ChannelMoments, before_activation
 from onnxprune.data.samples import Samples
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Runtime, Session
@@ -28,9 +30,7 @@ class ScalePenalty(Pressure):
     @classmethod
     def on(cls, model: Model, layers: set[str], strength: float) -> "ScalePenalty":
         blocks = [block for name, block in blocks_of(model).items() if name in layers]
-        ends = ((b.affine or [b.layer.node])[-1].outputs[0] for b in blocks)
-        axes = {end.name: b.layer.channel_axis for end, b in zip(ends, blocks, strict=True)}
-        return cls(strength, axes)
+        return cls(strength, {before_activation(b).name: b.layer.channel_axis for b in blocks})
 
     def exposed(self) -> list[str]:
         return list(self.axes)
@@ -51,14 +51,14 @@ def restate_norms(model: Model, samples: Samples, runtime: Runtime) -> None:
     norms = [node for node in affine if node.op == "BatchNormalization"]
     if not norms:
         return
-    session, sums = Session(model, runtime, [n.inputs[0] for n in norms]), defaultdict(list)
+    session = Session(model, runtime, [node.inputs[0] for node in norms])
+    moments: dict[str, ChannelMoments] = defaultdict(ChannelMoments)
     for feed in samples:
         for name, values in session(feed).items():
-            rows = np.moveaxis(values, 1, 0).reshape(values.shape[1], -1).astype(float)
-            sums[name].append((rows.mean(1), np.square(rows).mean(1)))
+            moments[name] += ChannelMoments.of(columns(values, 1))
     for node in norms:
-        mean, square = np.mean(sums[node.inputs[0].name], 0)
-        variance, (gain, offset) = (square - mean**2).clip(0), affine_terms(node)
+        found, (gain, offset) = moments[node.inputs[0].name], affine_terms(node)
+        mean, variance = found.mean, found.variance
         scale = gain * np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
         for slot, values in enumerate((scale, offset + gain * mean, mean, variance), 1):
             model.set_input(node, slot, values.astype(node.inputs[slot].dtype))

@@ -5,6 +5,7 @@ import onnx_graphsurgeon as gs
 
 from onnxprune.calibration.blocks import blocks_of, is_fixed_decoder
 from onnxprune.errors import InputError
+from onnxprune.graph.costs import count_macs, node_macs
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.model import Model, ancestors, is_float, is_static, operator
 from onnxprune.graph.runtime import unrunnable_tensors
@@ -13,6 +14,7 @@ from onnxprune.graph.weights import Weight
 
 # What these pick changes in jumps, so two models' results cannot be compared value by value.
 PICKERS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
+MOST_WEIGHTS_PER_POSITION = 8
 
 
 def answer_tensors(model: Model) -> list[str]:
@@ -47,6 +49,28 @@ def trainable_weights(model: Model, ends: list[gs.Tensor]) -> dict[str, Weight]:
             tensors += [t for node in steps for t in node.inputs if np.prod(t.shape) > 1]
     weights = (Weight.behind(tensor) for tensor in tensors if tensor.name)
     return {weight.stored.name: weight for weight in weights if weight}
+
+
+def sparing_paces(model: Model, samples: int) -> dict[str, float]:
+    """By constant: how fast it moves when a few images' answers are all there is to learn from.
+
+    Gradients reach the early layers mostly as noise. A layer with many weights for each position
+    that it will ever see learns the images by heart, so it stays, unless the model is mostly such.
+    """
+    blocks, paces = list(blocks_of(model).values()), {}
+    for depth, block in enumerate(blocks, 1):
+        read = (t for node in (block.layer.node, *block.affine) for t in node.inputs)
+        weights = filter(None, map(Weight.behind, read))
+        paces |= {weight.stored.name: (depth / len(blocks)) ** 2 for weight in weights}
+
+    def is_wide(layer: Layer) -> bool:
+        size = layer.weight.stored.values.size
+        return bool(size > MOST_WEIGHTS_PER_POSITION * samples * node_macs(layer.node) / size)
+
+    wide = [block.layer for block in blocks if is_wide(block.layer)]
+    if 2 * sum(node_macs(layer.node) for layer in wide) < count_macs(model):
+        paces |= {layer.weight.stored.name: 0.0 for layer in wide}
+    return paces
 
 
 def zeros_of(model: Model) -> dict[str, np.ndarray]:

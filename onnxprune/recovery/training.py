@@ -13,6 +13,7 @@ from torch import Tensor
 
 from onnxprune.errors import InputError
 from onnxprune.graph.model import Model
+from onnxprune.limits import reusing_freed_memory
 from onnxprune.progress import log
 from onnxprune.recovery.checkpoint import Checkpoint
 from onnxprune.recovery.lesson import Lesson
@@ -23,7 +24,7 @@ from onnxprune.recovery.trainable import zeros_of
 from onnxprune.recovery.views import Batch
 
 # The share of the loss that a step promises to remove, before the schedule and the search.
-BOLDNESS = 0.3
+BOLDNESS = 0.8
 BOLDNESS_UNDER_PRESSURE = 1.5
 OBSERVED_FIRST = 8
 OBSERVE_EVERY = 4
@@ -36,6 +37,8 @@ WATCHES = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 # Against the lowest so far: a loss that calls for shorter steps, and one that allows longer ones.
 TOO_BOLD, TOO_TIMID = 1.04, 0.93
 DIVERGED = 1.5
+# Later weights have seen more, so they are kept even if their loss looks this much higher.
+WATCH_NOISE = 1.02
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 
 
@@ -73,7 +76,8 @@ def train(
     torch.set_num_threads(recipe.runtime.thread_count)
     try:
         lesson = Lesson(student, teacher, recipe, pressure.exposed() if pressure else None)
-        return Run(lesson, pressure).finish()
+        with reusing_freed_memory():
+            return Run(lesson, pressure).finish()
     except torch.OutOfMemoryError as error:
         raise InputError("The GPU's memory is full. Give a smaller --batch.") from error
     finally:
@@ -87,7 +91,7 @@ class Run:
         self.weights = student.parameters
         zeros = zeros_of(student.model).items()
         masks = {name: torch.from_numpy(~flags).to(lesson.device) for name, flags in zeros}
-        self.optimiser = Optimiser(self.weights, masks, student.low_precision)
+        self.optimiser = Optimiser(self.weights, masks, lesson.paces, student.low_precision)
         self.average = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.best = {name: weight.clone() for name, weight in self.average.items()}
         self.setup: dict[str, object] = {
@@ -171,7 +175,7 @@ class Run:
         loss = self.lesson.watch(candidate)
         first = progress.curve[0].loss if progress.curve else loss
         lowest = min((point.loss for point in progress.curve), default=loss)
-        if loss < (math.inf if self.pressure else lowest):
+        if loss < (math.inf if self.pressure else min(first, WATCH_NOISE * lowest)):
             _copy(candidate, self.best)
             progress.kept_step = progress.step
             if loss < TOO_TIMID * lowest and self.done <= SEARCH and not self.pressure:

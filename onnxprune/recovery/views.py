@@ -1,15 +1,14 @@
 """Batches of augmented samples. Each follows from the seed and its step alone."""
 
 import math
-from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, product
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from onnxprune.ahead import worked_ahead
 from onnxprune.data.edits import Edit
 from onnxprune.data.items import ImageItem, Item
 from onnxprune.graph.runtime import Feed
@@ -48,14 +47,7 @@ class Views:
         return Batch([feed for feed, _ in views], [label for _, label in views])
 
     def stream(self, start: int, workers: int) -> Generator[Batch, None, None]:
-        pool = ThreadPoolExecutor(workers, "onnxprune-views")
-        pending = deque(pool.submit(self.batch, start + ahead) for ahead in range(workers))
-        try:
-            for step in count(start + workers):
-                pending.append(pool.submit(self.batch, step))
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return worked_ahead(self.batch, count(start), workers)
 
     def label_of(self, item: Item) -> int:
         return item.label if self.labelled and isinstance(item.label, int) else NO_LABEL

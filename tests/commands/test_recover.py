@@ -9,10 +9,14 @@ import onnx
 import pytest
 
 import onnxprune
+from onnxprune.commands.job import Job
+from onnxprune.commands.recover import Course
 from onnxprune.errors import InputError
 from onnxprune.graph.export import to_proto
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
+from onnxprune.options.prune import PruneOptions
+from onnxprune.options.recover import RecoverOptions
 from tests.graphs import parse, run
 
 BODY = """g (float[1,3,8,8] x) => (float[1,4] y) {{
@@ -153,6 +157,39 @@ def test_labels_are_used_when_they_are_given(training):
 
     assert label_weight(right) > 0.1
     assert label_weight(arrays()) == 0
+
+
+def test_a_model_that_learns_from_labels_is_judged_by_them(training):
+    right, biased = dense(), load(dense())
+    labelled = [(x, int(run(right, {"x": x})[0].argmax())) for x in arrays(400)]
+    bias = layers_of(biased)[-1].bias
+    bias.write(bias.read() + np.float32([0.3, 0, 0, 0]))
+    model = to_proto(biased)
+    outcome = onnxprune.recover(model, teacher=model, data=labelled, steps=100, **FAST)
+    assert outcome.notes["trainings"][0]["kept"]
+    assert outcome.accuracy.labelled
+    assert outcome.accuracy.pruned > outcome.accuracy.dense
+
+
+def test_no_watched_sample_is_one_that_prune_repaired_on(training):
+    data = arrays(600)
+    repaired = Job(dense(), PruneOptions(dense(), data=data, keep_macs=0.5)).data.calibration
+    recipe = Course(RecoverOptions(dense(), teacher=dense(), data=data)).recipe
+    lesson = training.Lesson(load(two_of_four()), load(dense()), recipe)
+    watched = {item.digest for part in lesson._watched for item in part.items}
+    assert len(watched) > 100
+    assert watched.isdisjoint(item.digest for item in (*repaired.items, *lesson.views.items))
+
+
+def test_a_classifier_with_few_samples_spares_its_wide_layers(training):
+    def changed(count):
+        given = two_of_four()
+        outcome = onnxprune.recover(given, teacher=dense(), data=arrays(count), steps=60, **FAST)
+        pairs = zip(weights(outcome.model), weights(load(given)), strict=True)
+        return [not np.array_equal(*pair) for pair in pairs]
+
+    assert changed(80) == [True, True, False]
+    assert changed(240) == [True, True, True]
 
 
 def test_a_detector_recovers_from_a_folder_of_images(training, tmp_path, pytestconfig):

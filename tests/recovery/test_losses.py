@@ -26,11 +26,11 @@ def classifier(encoding):
     return Task("classification", (Field("y", 1, 0, 3, "classes", encoding),), ("a", "b", "c"))
 
 
-def detection_loss(row, column, value, classes=None):
+def detection_loss(row, column, value, **settings):
     theirs = torch.tensor([[OBJECT, BACKGROUND]])
     mine = theirs.clone()
     mine[0, row, column] = value
-    return float(TaskLoss(DETECTOR, ["y"], classes)({"y": mine}, {"y": theirs}))
+    return float(TaskLoss(DETECTOR, ["y"], **settings)({"y": mine}, {"y": theirs}))
 
 
 def test_boxes_and_classes_count_only_where_there_is_an_object():
@@ -41,6 +41,12 @@ def test_boxes_and_classes_count_only_where_there_is_an_object():
 
 def test_a_false_alarm_counts():
     assert detection_loss(1, 4, 0.5) == pytest.approx(math.log(2) / math.sqrt(1.81), rel=0.01)
+
+
+@pytest.mark.parametrize(("column", "value"), [(0, 55), (4, 0.2), (5, 0.6)])
+def test_an_object_of_a_rare_class_counts_for_more(column, value):
+    rare, common = (detection_loss(0, column, value, class_weights=w) for w in ([4, 1], [1, 4]))
+    assert rare > 2 * common
 
 
 def test_unwanted_classes_do_not_count():

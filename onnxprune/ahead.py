@@ -1,0 +1,25 @@
+"""Doing work on other threads before its results are needed."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def worked_ahead(
+    work: Callable[[int], T], indices: Iterable[int], threads: int, ahead: int | None = None
+) -> Generator[T, None, None]:
+    """Results in order. At most `ahead` of them wait at any time, or one for each thread."""
+    pending: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(threads, "onnxprune")
+    try:
+        for index in indices:
+            pending.append(pool.submit(work, index))
+            if len(pending) > (ahead or threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
