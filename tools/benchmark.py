@@ -4,12 +4,13 @@
 
 A "pass" is the time of 512 plain ONNX Runtime inferences of the dense model, measured just before
 its commands. Each run starts with an empty cache, but for "prune-again", which follows "prune".
-From Python, the time is that of the call alone. Use an idle machine.
+From Python, the time is that of the call alone. Use an idle machine: the whole grid takes hours.
 """
 
 import argparse
 import json
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -140,7 +141,9 @@ def main() -> None:
     rows = [["", "--help", "shell", "", f"{seconds:.2f}", "", f"{peak:.2f}"]]
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.models:
-            rows += rows_of(MODELS[name], given, Path(scratch))
+            for row in rows_of(MODELS[name], given, Path(scratch)):
+                print("Measured:", *row, file=sys.stderr)
+                rows.append(row)
     header = ["model", "command", "from", "images", "seconds", "passes", "GB"]
     print(markdown_table(header, rows, left=3))
 

@@ -12,7 +12,7 @@ from onnxprune.budgets.trials import Referee, affordable_feeds
 from onnxprune.channels.graph import ChannelGraph, Group
 from onnxprune.evaluation.answers import Answer
 from onnxprune.evaluation.scoring import Predictions
-from onnxprune.graph.model import downstream, tensors_of
+from onnxprune.graph.model import downstream, redirect_readers, tensors_of
 from onnxprune.graph.runtime import Feed, Runtime, Session, runnable_outputs
 from onnxprune.progress import track
 
@@ -62,7 +62,7 @@ class Gated:
         switch = gs.Variable(model.fresh_name("switch"), source.dtype, shape)
         gated = gs.Variable(model.fresh_name("gated"), source.dtype, source.shape)
         node = gs.Node("Mul", model.fresh_name("gate"), {}, [source, switch], [gated])
-        reader.inputs = [gated if tensor is source else tensor for tensor in reader.inputs]
+        redirect_readers(source, gated, [reader])
         model.graph.nodes.insert([n.name for n in model.graph.nodes].index(reader.name), node)
         self._switches.append((switch, units))
 

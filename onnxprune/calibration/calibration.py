@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -50,7 +50,7 @@ class Damages:
     sides: dict[str, np.ndarray]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Calibration:
     channels: ChannelGraph
     samples: Samples
@@ -62,14 +62,16 @@ class Calibration:
     positions_differ: bool = True
     """Whether some parts of an image matter far more than others, as they do to a detector."""
     cuts_channels: bool = True
+    plain_views: bool = False
+    """Whether the `views` are just the samples: none added, none held back."""
     protected: frozenset[str] = frozenset()
     """Layers that are refitted only if they lose inputs."""
-    studied: list[Split] = field(default_factory=list)
-    """The layers whose outputs are measured too, to be split or thinned. Set before measuring."""
-    cropped: list[Layer] = field(default_factory=list)
-    """The layers whose kernels may shrink. Set before measuring."""
-    schedules: list[Schedule] = field(default_factory=list)
-    """The ways in which tokens may be dropped. Set before measuring."""
+    studied: Sequence[Split] = ()
+    """The layers whose outputs are measured too, to be split or thinned."""
+    cropped: Sequence[Layer] = ()
+    """The layers whose kernels may shrink."""
+    schedules: Sequence[Schedule] = ()
+    """The ways in which tokens may be dropped."""
     cache_key: object = None
     """What `directions` depends on. With one, findings are kept for later runs."""
 
@@ -127,6 +129,8 @@ class Calibration:
     @functools.cached_property
     def views(self) -> Samples:
         """What the repair is fitted on: the samples, then mirrored and cropped copies of them."""
+        if self.plain_views:
+            return self.samples
         count = len(self.samples)
         spared = len(self.checks) if 1 < count < FEW_SAMPLES else 0
         views = originals = self.samples.first(count - spared)

@@ -14,6 +14,12 @@ def works_from_inputs(split: Split) -> bool:
     return split.by_axis or (inputs < outputs and split.layer.node.op != "ConvTranspose")
 
 
+def measured_widths(split: Split) -> tuple[int, int]:
+    """Of the covariance and of the curvature that its components come from."""
+    outputs, inputs = split.shape
+    return inputs // split.taps if works_from_inputs(split) else outputs, outputs
+
+
 def halves(
     split: Split, filters: np.ndarray, covariance: np.ndarray, curvature: np.ndarray, rank: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

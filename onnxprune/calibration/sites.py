@@ -8,7 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from scipy import linalg
 
-from onnxprune.calibration.components import works_from_inputs
+from onnxprune.calibration.components import measured_widths, works_from_inputs
 from onnxprune.calibration.gradients import Probe, through_readers, total
 from onnxprune.calibration.positions import Patches, columns, pick, position_count
 from onnxprune.channels.graph import ChannelGraph
@@ -71,13 +71,10 @@ class SplitSite:
     has_matrices = True
 
     def __init__(self, split: Split) -> None:
-        self.split, layer, (outputs, inputs) = split, split.layer, split.shape
+        self.split, layer = split, split.layer
         self.tensor, self.axis, self.key = layer.input, layer.channel_axis, layer.output.name
-        self.probe, self.positions = (
-            total(layer.output),
-            position_count(layer.output.shape, self.axis),
-        )
-        self.widths = inputs // split.taps if works_from_inputs(split) else outputs, outputs
+        self.probe, self.widths = total(layer.output), measured_widths(split)
+        self.positions = position_count(layer.output.shape, self.axis)
 
     @functools.cached_property
     def _patches(self) -> Patches:

@@ -5,13 +5,12 @@ than the threads of each operator do.
 """
 
 import dataclasses
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from onnxprune.ahead import worked_ahead
 from onnxprune.graph.runtime import Runtime
 from onnxprune.limits import return_freed_memory
 
@@ -33,15 +32,5 @@ class Workers:
     def map(self, work: Callable[[int], T], indices: range) -> Iterator[T]:
         """Results in order, with few of them waiting at any time."""
         return_freed_memory()
-        pending: deque[Future[T]] = deque()
-        pool = ThreadPoolExecutor(self.count, "onnxprune-sample")
-        try:
-            with threadpool_limits(self._threads_each):
-                for index in indices:
-                    pending.append(pool.submit(work, index))
-                    if len(pending) > self.count:
-                        yield pending.popleft().result()
-                while pending:
-                    yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with threadpool_limits(self._threads_each):
+            yield from worked_ahead(work, indices, self.count)

@@ -7,7 +7,14 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from onnxprune.channels.graph import ChannelGraph
-from onnxprune.graph.model import CAPTURES, Model, is_static, operator, producer
+from onnxprune.graph.model import (
+    Model,
+    is_captured,
+    is_static,
+    operator,
+    producer,
+    redirect_readers,
+)
 
 LONGEST_BRANCH = 200
 
@@ -89,8 +96,7 @@ def remove_leftovers(model: Model) -> None:
         source = producer(node.inputs[0]) if node.inputs else None
         repeated = operator(node) == "Relu" and source is not None and operator(source) == "Relu"
         result = node.outputs[0]
-        named = result.name in outputs or any(CAPTURES in r.attrs for r in result.outputs)
+        named = result.name in outputs or is_captured(result)
         if (repeated or operator(node) == "Identity") and not named:
-            for reader in list(result.outputs):
-                reader.inputs = [node.inputs[0] if t is result else t for t in reader.inputs]
+            redirect_readers(result, node.inputs[0])
     model.remove_dead_nodes()

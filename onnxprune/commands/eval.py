@@ -9,6 +9,7 @@ from onnxprune.data.samples import Samples
 from onnxprune.data.sources import Reader
 from onnxprune.errors import GoalMissedError, InputError
 from onnxprune.evaluation.gate import missed_gate
+from onnxprune.evaluation.layout import Task
 from onnxprune.evaluation.retention import Retention, retention
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import (
@@ -20,7 +21,7 @@ from onnxprune.evaluation.scoring import (
     predict,
     score,
 )
-from onnxprune.evaluation.tasks import Task, choose_task, with_names
+from onnxprune.evaluation.tasks import choose_task, with_names
 from onnxprune.evaluation.truth import has_labels
 from onnxprune.graph.costs import count_macs, count_parameters
 from onnxprune.graph.load import load, set_input_shapes

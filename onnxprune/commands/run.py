@@ -52,10 +52,7 @@ def run(options: RunOptions) -> PipelineOutcome:
         for each in state.judges:
             each(measured)
 
-    if state.judges:
-        deliver(job, state.model, outcome, judge)
-    else:
-        deliver(job, state.model, outcome)
+    deliver(job, state.model, outcome, judge if state.judges else None)
     return outcome
 
 

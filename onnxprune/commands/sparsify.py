@@ -1,6 +1,6 @@
 """`onnxprune sparsify`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from onnxprune.calibration.blocks import is_fixed_decoder
 from onnxprune.channels.graph import ChannelGraph
@@ -37,7 +37,7 @@ def sparsified(job: Job, model: Model, options: SparsifyOptions) -> Model:
     if method == "magnitude":
         return passes.with_pattern_by_magnitude(model, _chosen(job, layers_of(model), options))
     calibration = job.evidence(ChannelGraph(model), options).measured("--method second-order")
-    calibration.cuts_channels = False
+    calibration = replace(calibration, cuts_channels=False)
     layers = _chosen(
         job, passes.fittable(calibration, layers_of(calibration.channels.model)), options
     )

@@ -1,12 +1,11 @@
 """Feeds for a model, made on demand from items."""
 
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from onnxprune.ahead import worked_ahead
 from onnxprune.data.edits import Edit
 from onnxprune.data.items import ImageItem, Item
 from onnxprune.graph.runtime import Feed
@@ -37,17 +36,7 @@ class Samples:
         return {name: np.concatenate([feed[name] for feed in filled]) for name in feeds[0]}
 
     def __iter__(self) -> Iterator[Feed]:
-        decoder = ThreadPoolExecutor(1, "onnxprune-decode")
-        pending: deque[Future[Feed]] = deque()
-        try:
-            for index in range(len(self)):
-                pending.append(decoder.submit(self.__getitem__, index))
-                if len(pending) > FEEDS_AHEAD:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            decoder.shutdown(wait=False, cancel_futures=True)
+        return worked_ahead(self.__getitem__, range(len(self)), 1, FEEDS_AHEAD)
 
     def __add__(self, other: "Samples") -> "Samples":
         if self.batch != other.batch:

@@ -21,8 +21,6 @@ from onnxprune.evaluation.layout import (
 from onnxprune.graph.model import Model, producer, tensors_of
 from onnxprune.graph.runtime import Feed
 
-__all__ = ["Field", "Task", "choose_task"]
-
 ALIASES = {
     **dict.fromkeys(("yolo11", "yolov11", "yolov9"), "yolov8"),
     **{"yolo26": "yolov10", "rt-detr": "rtdetr", "yolov4-tiny": "yolov4"},

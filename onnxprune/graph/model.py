@@ -164,9 +164,11 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
     return tensor.inputs[0] if tensor.inputs else None
 
 
-def redirect_readers(tensor: gs.Tensor, replacement: gs.Tensor) -> None:
-    """Bodies read by name, so `tensor` must not be captured by one."""
-    for reader in list(tensor.outputs):
+def redirect_readers(
+    tensor: gs.Tensor, replacement: gs.Tensor, readers: Iterable[gs.Node] | None = None
+) -> None:
+    """Of all, or only of `readers`. Bodies read by name, so none of them may be an If or Loop."""
+    for reader in list(tensor.outputs if readers is None else readers):
         for slot in [slot for slot, read in enumerate(reader.inputs) if read is tensor]:
             reader.inputs[slot] = replacement
 

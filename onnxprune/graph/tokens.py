@@ -13,7 +13,15 @@ import onnx_graphsurgeon as gs
 
 from onnxprune.errors import InputError
 from onnxprune.graph.arguments import reduced_axes
-from onnxprune.graph.model import Model, ancestors, downstream, is_static, operator, producer
+from onnxprune.graph.model import (
+    Model,
+    ancestors,
+    downstream,
+    is_static,
+    operator,
+    producer,
+    redirect_readers,
+)
 from onnxprune.graph.rewriting import Builder
 from onnxprune.graph.runtime import Runtime, Session, blank_feed, unrunnable_nodes
 from onnxprune.graph.shapes import infer_shapes
@@ -116,9 +124,7 @@ def with_tokens(model: Model, counts: Schedule) -> Model:
         _resize_shapes(model, stream, tokens, count)
         build = Builder(model, place.join, PICKER)
         readers = list(stream.outputs)
-        kept = _picked(build, place, tokens, count)
-        for reader in readers:
-            reader.inputs = [kept if tensor is stream else tensor for tensor in reader.inputs]
+        redirect_readers(stream, _picked(build, place, tokens, count), readers)
         after = model.graph.nodes.index(place.join) + 1
         model.graph.nodes[after:after] = build.nodes
     infer_shapes(model)

@@ -13,7 +13,7 @@ from onnxruntime.transformers import float16
 from onnxprune.errors import InputError, one_line
 from onnxprune.graph.export import to_proto
 from onnxprune.graph.load import load
-from onnxprune.graph.model import CAPTURES, Model, operator, producer, tensors_of
+from onnxprune.graph.model import CAPTURES, Model, operator, producer, redirect_readers, tensors_of
 from onnxprune.graph.runtime import Feed, Runtime
 from onnxprune.graph.save import INLINE_LIMIT_BYTES
 from onnxprune.graph.weights import QUANTIZERS
@@ -113,8 +113,7 @@ def _skip_round_trips(model: Model, original: set[str]) -> None:
             continue
         source, rounded = down.inputs[0], back.outputs[0]
         back.inputs = [source]
-        for reader in [node for node in rounded.outputs if CAPTURES not in node.attrs]:
-            reader.inputs = [source if tensor is rounded else tensor for tensor in reader.inputs]
+        redirect_readers(rounded, source, (n for n in rounded.outputs if CAPTURES not in n.attrs))
     model.remove_dead_nodes()
 
 
@@ -161,8 +160,7 @@ def _in_fp32(model: Model) -> Model:
             tensor.export_dtype = None
     for port in (t for t in (*graph.inputs, *graph.outputs) if _is(t, np.float16)):
         inner = gs.Variable(result.fresh_name(f"{port.name}_fp32"))
-        for reader in list(port.outputs):
-            reader.inputs = [inner if tensor is port else tensor for tensor in reader.inputs]
+        redirect_readers(port, inner)
         name, writer = result.fresh_name(f"{port.name}_cast"), producer(port)
         if writer is None:
             cast = gs.Node("Cast", name, {"to": onnx.TensorProto.FLOAT}, [port], [inner])

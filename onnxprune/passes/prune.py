@@ -1,13 +1,14 @@
 """Rank once, then cut and repair for any number of goals."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxprune.budgets.base import BUDGETS, Allocator, Ranking
 from onnxprune.budgets.costs import Costs
-from onnxprune.calibration.sites import SplitSite
+from onnxprune.calibration.components import measured_widths
 from onnxprune.channels.branches import Branch, branches_of, drop_branches, remove_leftovers
 from onnxprune.channels.cut import cut
 from onnxprune.channels.graph import Group
@@ -55,11 +56,18 @@ class Pruner:
         self.cropped = [x for x in heavy if smaller_sides(x) and not suits_axes(x)]
         splits = (Split(x, suits_axes(x)) for x in heavy if x not in self.cropped)
         widest = evidence.calibration.effort.widest_matrix if evidence.calibration else 0
-        self.splits = [s for s in splits if self._ranks(s) and max(SplitSite(s).widths) <= widest]
+        self.splits = [s for s in splits if self._ranks(s) and max(measured_widths(s)) <= widest]
         self.schedules = schedules_of(self.channels.model) if heavy and method.drops_tokens else []
-        if heavy and (calibration := evidence.calibration):
-            calibration.studied, calibration.cropped = self.splits, self.cropped
-            calibration.schedules = self.schedules
+        if heavy:
+            self.study(self.splits)
+
+    def study(self, splits: Sequence[Split]) -> None:
+        """Have these layers measured, so that they can be split. Call it before anything is."""
+        calibration = self.evidence.measured("Splitting layers")
+        wanted = replace(
+            calibration, studied=splits, cropped=self.cropped, schedules=self.schedules
+        )
+        self.evidence = replace(self.evidence, calibration=wanted)
 
     @functools.cached_property
     def costs(self) -> Costs:

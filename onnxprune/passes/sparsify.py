@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def allows_pattern(layer: Layer) -> bool:
 
 
 def with_pattern(calibration: Calibration, layers: Sequence[Layer]) -> Model:
-    calibration.studied = list(map(Split, _measurable(layers)))
+    calibration = replace(calibration, studied=list(map(Split, _measurable(layers))))
     return _refitted(calibration, {x.name: two_of_four(math.prod(x.kernel)) for x in layers})
 
 
@@ -43,7 +44,7 @@ def with_sparsity(calibration: Calibration, layers: Sequence[Layer], sparsity: f
     distinct = list({layer.weight.stored.name: layer for layer in reversed(layers)}.values())[::-1]
     sizes = {layer.name: layer.weight.stored.values.size for layer in distinct}
     measured = _measurable(distinct)
-    calibration.studied = list(map(Split, measured))
+    calibration = replace(calibration, studied=list(map(Split, measured)))
     counts = {
         x.name: sizes[x.name] if x.groups == x.in_channels else int(sizes[x.name] * (1 - sparsity))
         for x in distinct

@@ -63,9 +63,7 @@ class _Layers:
     def percentile(self, magnitudes: np.ndarray, level: float) -> float:
         if self._whole_percents:
             level = math.floor(round(level * 100, 9)) / 100
-        below, part = divmod(level * (len(magnitudes) - 1), 1)
-        around = magnitudes[int(below) : int(below) + 2].tolist()
-        return around[0] + part * (around[-1] - around[0]) if level else 0.0
+        return _quantile(magnitudes, level) if level else 0.0
 
     def sparsity(self, thresholds: Sequence[float]) -> float:
         pairs = zip(self.magnitudes, np.asarray(thresholds, np.float32), strict=True)
@@ -174,13 +172,31 @@ def _finite(layer: str, weight: Weight) -> np.ndarray:
     return values
 
 
+def _quantile(ordered: np.ndarray, level: float) -> float:
+    below, part = divmod(level * (len(ordered) - 1), 1)
+    around = ordered[int(below) : int(below) + 2].tolist()
+    return float(around[0] + part * (around[-1] - around[0]))
+
+
 def _distribution(layer: str, values: np.ndarray) -> Distribution:
-    low, q1, median, q3, high = np.percentile(values, [0, 25, 50, 75, 100]).tolist()
+    # Several times faster than numpy's own percentile.
+    ordered = np.sort(values, None)
+    low, q1, median, q3, high = (_quantile(ordered, quarter / 4) for quarter in range(5))
     iqr = q3 - q1
     outliers = (values < q1 - OUTLIER_IQRS * iqr) | (values > q3 + OUTLIER_IQRS * iqr)
     density = 1 - iqr / (high - low) if high > low else 0.0
     return Distribution(
-        layer, values.size, low, q1, median, q3, high, iqr, 1 - iqr, density, int(outliers.sum())
+        layer,
+        values.size,
+        low,
+        q1,
+        median,
+        q3,
+        high,
+        iqr,
+        1 - iqr,
+        density,
+        int(np.count_nonzero(outliers)),
     )
 
 

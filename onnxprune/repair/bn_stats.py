@@ -35,9 +35,8 @@ def restore_statistics(model: Model, keep: np.ndarray, calibration: Calibration)
         for name, block in blocks_of(model).items()
         if name in dense and is_static(block.layer.input)
     ]
-    brief = replace(calibration, samples=measured)
-    # The two models' statistics must be of the very same samples: none added, none held back.
-    brief.views = measured
+    # The two models' statistics must be of the very same samples.
+    brief = replace(calibration, samples=measured, plain_views=True)
     stages = Stages(model, blocks, brief)
     for index in track(range(len(stages.levels)), "Restoring statistics"):
         for block, moments in _measure(model, stages, index, brief.workers.runtime):

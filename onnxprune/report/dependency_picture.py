@@ -1,11 +1,12 @@
 """The dependency graph as an SVG picture: a row for each layer, and a line for each group."""
 
 import heapq
-from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, tostring
 
 import networkx as nx
 
+from onnxprune.report.charts import SVG
+from onnxprune.report.document import element
 from onnxprune.report.text import printable
 
 ROW, LANE, CHARACTER, MARGIN, RADIUS = 18, 16, 7.3, 12, 4
@@ -36,29 +37,25 @@ def dependency_picture(graph: nx.DiGraph) -> str:
     width = round(max(right + CHARACTER * longest, CHARACTER * len(LEGEND)) + 2 * MARGIN)
     height = ROW * (len(layers) + LEGEND_ROWS + 1)
 
-    svg = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg")
-    _set(svg, width=width, height=height, font_family="monospace", font_size=12)
-    _add(svg, "rect", width=width, height=height, fill="white")
-    _text(svg, LEGEND, MARGIN, 0)
+    parts = [element("rect", width=width, height=height, fill="white"), _text(MARGIN, 0, LEGEND)]
     for layer, row in row_of.items():
         if row % 2:
-            _add(svg, "rect", y=_y(row) - ROW / 2, width=width, height=ROW, fill="#f3f3f3")
-        _text(svg, layer, left, row, text_anchor="end")
-        line = _text(svg, "", right, row)
-        for group, text in notes[layer]:
-            _add(line, "tspan", fill=colours[group]).text = text
+            parts += [element("rect", y=_y(row) - ROW / 2, width=width, height=ROW, fill="#f3f3f3")]
+        spans_of_note = (element("tspan", text, fill=colours[g]) for g, text in notes[layer])
+        parts += [_text(left, row, layer, text_anchor="end"), _text(right, row, *spans_of_note)]
     for group, lane in lanes.items():
         x, (first, last) = left + LANE * (lane + 1), spans[group]
-        drawn = _add(svg, "g", stroke=colours[group], stroke_width=2)
-        _add(drawn, "title").text = printable(group)
         dashes = "3 3" if graph.nodes[group]["frozen"] else "none"
-        _add(drawn, "line", x1=x, x2=x, y1=_y(first), y2=_y(last), stroke_dasharray=dashes)
-        for layer in graph.successors(group):
-            _add(drawn, "circle", cx=x, cy=_y(row_of[layer]), r=RADIUS, fill="white")
+        line = element("line", x1=x, x2=x, y1=_y(first), y2=_y(last), stroke_dasharray=dashes)
+        dots = [(layer, RADIUS, "white") for layer in graph.successors(group)]
         for layer in graph.predecessors(group):
-            radius = 1 if graph.has_edge(group, layer) else RADIUS
-            _add(drawn, "circle", cx=x, cy=_y(row_of[layer]), r=radius, fill=colours[group])
-    return ElementTree.tostring(svg, encoding="unicode") + "\n"
+            dots.append((layer, 1 if graph.has_edge(group, layer) else RADIUS, colours[group]))
+        circles = (element("circle", cx=x, cy=_y(row_of[at]), r=r, fill=f) for at, r, f in dots)
+        title = element("title", group)
+        parts.append(element("g", title, line, *circles, stroke=colours[group], stroke_width=2))
+    style = {"font_family": "monospace", "font_size": 12}
+    svg = element("svg", *parts, xmlns=SVG, width=width, height=height, **style)
+    return tostring(svg, encoding="unicode") + "\n"
 
 
 def _lanes(spans: dict[str, tuple[int, int]]) -> dict[str, int]:
@@ -90,18 +87,5 @@ def _y(row: int) -> int:
     return ROW * (row + 1)
 
 
-def _text(svg: ElementTree.Element, text: str, x: float, row: int, **more: Any) -> Any:
-    element = _add(svg, "text", x=x, y=_y(row) + RADIUS, **more)
-    element.text = printable(text)
-    return element
-
-
-def _add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
-    return _set(ElementTree.SubElement(parent, tag), **attributes)
-
-
-def _set(element: ElementTree.Element, **attributes: Any) -> ElementTree.Element:
-    for name, value in attributes.items():
-        text = f"{value:.1f}" if isinstance(value, float) else str(value)
-        element.set(name.replace("_", "-"), text)
-    return element
+def _text(x: float, row: int, *content: object, **style: object) -> Element:
+    return element("text", *content, x=x, y=_y(row) + RADIUS, **style)

@@ -113,5 +113,5 @@ def _settings(settings: dict[str, Any], source_sha256: str) -> Section:
     return Section("Settings", [Table(["name", "value"], rows, left=2)], is_detail=True)
 
 
-def _span(low: float | None, high: float | None, digits: int = 1) -> str:
-    return f"{low:.{digits}f} to {high:.{digits}f}"
+def _span(low: float | None, high: float | None) -> str:
+    return f"{low:.1f} to {high:.1f}"

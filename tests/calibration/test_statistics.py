@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,7 +79,8 @@ def test_measured_damage_is_the_error_that_a_repaired_cut_leaves():
 def test_statistics_that_do_not_fit_take_further_passes_to_the_same_result(monkeypatch, caplog):
     def damages(**settings):
         evidence = evidence_of(small_network(), pictures(24), task="features", **settings)
-        evidence.calibration.studied = [Split(layers_of(evidence.channels.model)[1], True)]
+        split = Split(layers_of(evidence.channels.model)[1], True)
+        evidence.calibration = replace(evidence.calibration, studied=[split])
         orders = [group.units for group in evidence.channels.groups]
         found = evidence.calibration.damages(orders, True)
         return np.concatenate([*found.groups, *found.ranks.values()])

@@ -4,10 +4,10 @@ import pytest
 from onnxprune.data.samples import Samples
 from onnxprune.errors import InputError
 from onnxprune.evaluation.answers import answer
+from onnxprune.evaluation.layout import Field, Task
 from onnxprune.evaluation.retention import retention
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import Predictions
-from onnxprune.evaluation.tasks import Field, Task
 
 NAMES = ("a", "b", "c", "d")
 CLASSES = Field("y", 1, 0, 4, "classes", "softmax-logit")

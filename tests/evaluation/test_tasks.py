@@ -4,7 +4,8 @@ import pytest
 
 from onnxprune.errors import InputError
 from onnxprune.evaluation.decoding import detect
-from onnxprune.evaluation.tasks import Field, choose_task
+from onnxprune.evaluation.layout import Field
+from onnxprune.evaluation.tasks import choose_task
 from onnxprune.graph.load import load
 from onnxprune.graph.runtime import Session, blank_feed
 from tests.graphs import parse

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,7 +67,8 @@ def test_a_layer_of_low_rank_splits_without_loss(layer, shape, transposed):
     text = f"g (float[1,3,6,6] x) => (float[] y) {{ {layer}  y = Relu(a) }}"
     proto = parse(text, w=np.float32(weight.T if transposed else weight), b=(24,))
     evidence = evidence_of(proto, pictures(200) + 1, task="features")
-    evidence.calibration.studied = list(map(Split, layers_of(evidence.channels.model)))
+    splits = list(map(Split, layers_of(evidence.channels.model)))
+    evidence.calibration = replace(evidence.calibration, studied=splits)
     everything = np.ones(evidence.channels.unit_count, bool)
     ranks = {evidence.calibration.studied[0].name: 4}
     model = pruner_of(evidence, repair="refit").build(Selection(everything, [], ranks))
@@ -153,7 +155,7 @@ def test_a_separable_kernel_splits_without_loss_and_is_measured_so(attributes):
     proto = parse(text, w=np.float32(np.einsum("owr,rih->oihw", *halves)), b=(16,))
     evidence = evidence_of(proto, pictures(200) + 1, task="features")
     (layer,) = layers_of(evidence.channels.model)
-    evidence.calibration.studied = [Split(layer, by_axis=True)]
+    evidence.calibration = replace(evidence.calibration, studied=[Split(layer, by_axis=True)])
     curve = evidence.calibration.damages([], True).ranks[layer.name]
     assert curve[4] < 1e-3 * curve[3]
     everything = np.ones(evidence.channels.unit_count, bool)

@@ -19,9 +19,9 @@ def replayed(job: Job, pruner: Pruner, plan: Plan, can_rank: bool) -> Selection:
                 "Give --data, with --repair refit."
             )
         calibration = pruner.evidence.measured("A plan that splits layers")
-        studied = {split.name for split in calibration.studied}
-        more = [calibration.blocks[name].layer for name in selection.ranks if name not in studied]
-        calibration.studied = [*calibration.studied, *map(Split, more)]
+        more = selection.ranks.keys() - {split.name for split in pruner.splits}
+        layers = (block.layer for name, block in calibration.blocks.items() if name in more)
+        pruner.study([*pruner.splits, *map(Split, layers)])
     if plan.source_sha256 == job.source_sha256:
         return selection
     if not can_rank:
