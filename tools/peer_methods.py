@@ -1,8 +1,9 @@
 """One peer on one model, with the best settings that we found for it. tools/peers.py calls this.
 
-    python tools/peer_methods.py PEER MODEL IMAGES.npy SHARE OUTPUT
+    python tools/peer_methods.py PEER MODEL ARRAYS SHARE OUTPUT
 
-Each imports only its own libraries, since importing is part of its time.
+ARRAYS is a folder with images.npy and, for a classifier, labels.npy. Each peer
+imports only its own libraries, since importing is part of its time.
 """
 
 import contextlib
@@ -24,6 +25,8 @@ TAYLOR_IMAGES, BATCH = 128, 16
 ONNXSIM_IMAGES = 32
 OBJECT_SCORE = 0.25
 
+Data = dict[str, np.ndarray]
+
 
 def least_ratio(share_at: Callable[[float], float], share: float) -> tuple[float, float]:
     """The least pruning ratio that meets `share` of the MACs, and the seconds it took to find."""
@@ -34,12 +37,14 @@ def least_ratio(share_at: Callable[[float], float], share: float) -> tuple[float
     return high, time.perf_counter() - started
 
 
-def with_onnxsim(source: Path, images: np.ndarray, share: float, output: Path) -> float:
+def with_onnxsim(source: Path, data: Data, share: float, output: Path) -> float:
     """Wanda's criterion, and the refit that goes with it."""
     import onnxsim
 
     dense = onnx.load(source)
-    feeds = [{dense.graph.input[0].name: np.array(x[None])} for x in images[:ONNXSIM_IMAGES]]
+    feeds = [
+        {dense.graph.input[0].name: np.array(x[None])} for x in data["images"][:ONNXSIM_IMAGES]
+    ]
 
     def share_at(ratio: float) -> float:
         from onnxprune.graph.costs import count_macs
@@ -54,18 +59,21 @@ def with_onnxsim(source: Path, images: np.ndarray, share: float, output: Path) -
     return seconds
 
 
-def with_torch_pruning(source: Path, images: np.ndarray, share: float, output: Path) -> float:
+def with_torch_pruning(source: Path, data: Data, share: float, output: Path) -> float:
     """Taylor importance, ranked among isomorphic groups, then fresh BN statistics."""
     import torch
     import torch_pruning
 
     model = _torch_model(source)
-    batches = [torch.tensor(images[i : i + BATCH]) for i in range(0, len(images), BATCH)]
+    batches = torch.tensor(data["images"]).split(BATCH)
     example = batches[0][:1]
-    is_classifier = model(example).ndim == 2
-    for batch in batches[: TAYLOR_IMAGES // BATCH]:
-        for part in [batch] if is_classifier else batch.split(1):
-            _own_label_loss(model(part)).backward()
+    if "labels" in data:
+        labels = torch.tensor(data["labels"][:TAYLOR_IMAGES]).split(BATCH)
+        for batch, classes in zip(batches, labels, strict=False):
+            torch.nn.functional.cross_entropy(model(batch), classes).backward()
+    else:
+        for image in torch.cat(batches[: TAYLOR_IMAGES // BATCH]).split(1):
+            _own_detections_loss(model(image)).backward()
 
     def cut(ratio: float) -> Any:
         twin = copy.deepcopy(model)
@@ -109,12 +117,10 @@ def _torch_model(source: Path) -> Any:
     return onnx2torch.convert(onnx.load(source)).eval()
 
 
-def _own_label_loss(outputs: Any) -> Any:
-    """Against the model's own answers, since no pruner here is given labels."""
+def _own_detections_loss(outputs: Any) -> Any:
+    """Against the model's own answers, since a detector's calibration images have no labels."""
     from torch.nn import functional
 
-    if outputs.ndim == 2:
-        return functional.cross_entropy(outputs, outputs.argmax(1))
     presence, classes = outputs[..., 4], outputs[..., 5:]
     found = presence > OBJECT_SCORE
     best = functional.one_hot(classes[found].argmax(-1), classes.shape[-1]).float()
@@ -125,8 +131,8 @@ def _own_label_loss(outputs: Any) -> Any:
 METHODS = {"onnxsim": with_onnxsim, "Torch-Pruning": with_torch_pruning}
 
 if __name__ == "__main__":
-    peer, model_path, images_path, kept, output_path = sys.argv[1:]
+    peer, model_path, arrays, kept, output_path = sys.argv[1:]
     with contextlib.redirect_stdout(sys.stderr):
-        given = Path(model_path), np.load(images_path, mmap_mode="r"), float(kept)
-        searched = METHODS[peer](*given, Path(output_path))
+        loaded = {file.stem: np.load(file, mmap_mode="r") for file in Path(arrays).iterdir()}
+        searched = METHODS[peer](Path(model_path), loaded, float(kept), Path(output_path))
     print(json.dumps({"search_seconds": searched}))

@@ -26,8 +26,9 @@ from onnxprune.options.data import DataOptions
 
 HERE = Path(__file__).resolve().parent
 CURVE = HERE.parent / "docs" / "accuracy.png"
-CASES = ["yolov5n 0.9", "resnet50 0.7", "resnet50 0.5"]
+CASES = ["yolov5n 0.9", "yolov5n 0.75", "resnet50 0.7", "resnet50 0.5"]
 OURS = {"onnxprune": "", "onnxprune, quick": "--effort quick"}
+OURS["onnxprune, quick on 8"] = "--effort quick --samples 8"
 PEERS = ["Torch-Pruning", "onnxsim"]
 IMAGES = 512
 HEADER = ["model", "pruner", "MACs kept", "retained", "speed-up", "seconds", "GB"]
@@ -49,11 +50,17 @@ class Row:
 
 
 def decoded_images(subject: Subject, hub: Path, folder: Path) -> Path:
-    path = folder / f"{subject.name}.images.npy"
+    """Shuffled, since batches of alike classes would spoil BN's statistics."""
+    path = folder / f"{subject.name}.arrays"
     if not path.exists():
         options = DataOptions(preprocess=subject.preprocess)
         samples = open_samples(subject.calibration, load(subject.path(hub)), options, IMAGES)
-        np.save(path, np.concatenate([values for feed in samples for values in feed.values()]))
+        samples = samples.take(np.random.default_rng(0).permutation(len(samples)))
+        images = np.concatenate([values for feed in samples for values in feed.values()])
+        path.mkdir()
+        np.save(path / "images.npy", images)
+        if isinstance(samples.items[0].label, int):
+            np.save(path / "labels.npy", [item.label for item in samples.items])
     return path
 
 

@@ -3,11 +3,12 @@
     ONNXPRUNE_DATA=... python tools/reproduce_idesf_training.py CIFAR10 [--steps N] [--rows NAME...]
 
 CIFAR10 holds {train,test}/<class>/. Every method prunes ResNet-56 to the same MACs, trains for the
-same steps in all, and is scored by the labels of `test`.
+same steps in all, and is scored by the labels of `test`, which the run itself never sees.
 """
 
 import argparse
-import time
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from common import data_folder, markdown_table
 import onnxprune
 from onnxprune.passes.train import SCALE_PENALTY
 
+IMAGES = {"preprocess": "imagenet", "resize": "stretch"}
 # The paper has no closed-form repair, so its rows and its baselines' only reset the statistics.
 IDESF = {"criterion": "idesf", "budget": "weight-flops", "repair": "bn-stats"}
 METHODS: dict[str, dict[str, Any]] = {
@@ -24,35 +26,38 @@ METHODS: dict[str, dict[str, Any]] = {
     "fpgm": {"criterion": "fpgm", "budget": "uniform", "repair": "bn-stats"},
     "sfp": {"soft": True, "repair": "bn-stats"},
     "default": {},
+    "default-without-labels": {"label_weight": 0},
     "default-in-3-rounds": {"rounds": 3},
+    "unpruned": {"keep_macs": None},
 }
+
+
+def top1(model: Path, cifar10: Path) -> str:
+    return f"{100 * onnxprune.eval(model, val=cifar10 / 'test', **IMAGES).metrics['top1']:.1f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cifar10", type=Path)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--keep-macs", type=float, default=0.5)
     parser.add_argument("--rows", nargs="+", choices=METHODS, default=list(METHODS))
     for name in ("samples", "batch", "threads"):
         parser.add_argument(f"--{name}", type=int)
     options = vars(parser.parse_args())
-    folder, names, rows = options.pop("cifar10"), options.pop("rows"), []
-    options |= {"data": folder / "train", "val": folder / "test", "max_drop": 100}
-    options |= {"preprocess": "imagenet", "resize": "stretch"}
+    folder, names = options.pop("cifar10"), options.pop("rows")
+    dense = data_folder() / "models" / "cifar10_resnet56.onnx"
+    options |= IMAGES | {"teacher": dense, "data": folder / "train", "max_drop": 100}
+    rows = [["dense, as given", "1.000", "1.000", top1(dense, folder)]]
     for name in names:
-        start = time.process_time()
-        outcome = onnxprune.recover(
-            data_folder() / "models" / "cifar10_resnet56.onnx", **options, **METHODS[name]
-        )
-        before, after, score = outcome.before, outcome.after, outcome.accuracy
-        cut = score.dense * (1 - outcome.notes["trainings"][-1]["drop_before"] / 100)
-        shares = after.macs / before.macs, after.parameters / before.parameters
-        cells = [f"{share:.3f}" for share in shares]
-        cells += [f"{100 * top1:.1f}" for top1 in (score.dense, cut, score.pruned)]
-        rows.append([name, *cells, f"{(time.process_time() - start) / 60:.1f}"])
-    header = ["method", "MACs", "parameters", "dense", "last cut", "trained", "CPU minutes"]
-    print(markdown_table(header, rows))
+        with tempfile.TemporaryDirectory() as scratch:
+            output = Path(scratch) / "trained.onnx"
+            outcome = onnxprune.recover(dense, output=output, **options | METHODS[name])
+            before, after = outcome.before, outcome.after
+            shares = after.macs / before.macs, after.parameters / before.parameters
+            rows.append([name, *(f"{share:.3f}" for share in shares), top1(output, folder)])
+        print("Measured:", *rows[-1], file=sys.stderr)
+    print(markdown_table(["method", "MACs", "parameters", "top-1"], rows))
 
 
 if __name__ == "__main__":

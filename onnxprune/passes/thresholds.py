@@ -53,8 +53,14 @@ class _Layers:
     def __init__(self, model: Model, whole_percents: bool) -> None:
         self._model, self._whole_percents, weights = model, whole_percents, _conv_weights(model)
         self.names = list(weights)
-        self.magnitudes = [np.sort(np.abs(_finite(*each)), None) for each in weights.items()]
-        self.pooled = np.sort(np.concatenate(self.magnitudes))
+        self.magnitudes = [np.abs(_finite(*each)).ravel() for each in weights.items()]
+        for own in self.magnitudes:
+            own.sort()
+
+    @functools.cached_property
+    def pooled(self) -> np.ndarray:
+        (pooled := np.concatenate(self.magnitudes)).sort()
+        return pooled
 
     @functools.cached_property
     def distributions(self) -> list[Distribution]:
@@ -67,7 +73,8 @@ class _Layers:
 
     def sparsity(self, thresholds: Sequence[float]) -> float:
         pairs = zip(self.magnitudes, np.asarray(thresholds, np.float32), strict=True)
-        return sum(int(m.searchsorted(limit, "right")) for m, limit in pairs) / len(self.pooled)
+        zeros = sum(int(own.searchsorted(limit, "right")) for own, limit in pairs)
+        return zeros / sum(map(len, self.magnitudes))
 
 
 def _homogeneous_threshold(layers: _Layers, factor: float) -> list[float]:
