@@ -13,6 +13,7 @@ from onnxprune.graph.model import Model
 from onnxprune.registry import Registry
 
 BISECTIONS = 30
+MOST_UNSPENT = 0.02
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,29 @@ BUDGETS: Registry[Budget] = Registry("budget")
 def by_pressure(ranking: Ranking, shares: Callable[[float], np.ndarray | float]) -> Allocator:
     """Kept shares fall from 1 to 0 as a pressure rises from 0 to 1. Take the least that fits."""
 
+    def counts_at(pressure: float) -> np.ndarray:
+        return ranking.counts_at(shares(pressure))
+
     def allocate(cost: Cost, limit: float) -> np.ndarray:
-        low, high = 0.0, 1.0
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            fits = cost(ranking.counts_at(shares(middle))[None])[0] <= limit
-            low, high = (low, middle) if fits else (middle, high)
-        return _fewest_steps(
-            ranking.counts_at(shares(low)), ranking.counts_at(shares(high)), cost, limit
-        )
+        over, counts = _around_limit(counts_at, cost, limit)
+        if cost(counts[None])[0] >= (1 - MOST_UNSPENT) * limit:
+            return counts
+        # The last step was a coarse one, so the other groups get back what it saved too much.
+        stepped = counts != over
+        return _around_limit(lambda p: np.where(stepped, counts, counts_at(p)), cost, limit)[1]
 
     return allocate
+
+
+def _around_limit(
+    counts_at: Callable[[float], np.ndarray], cost: Cost, limit: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The last counts that cost too much, and the first that do not."""
+    low, high = 0.0, 1.0
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        low, high = (low, middle) if cost(counts_at(middle)[None])[0] <= limit else (middle, high)
+    return counts_at(low), _fewest_steps(counts_at(low), counts_at(high), cost, limit)
 
 
 def _fewest_steps(over: np.ndarray, under: np.ndarray, cost: Cost, limit: float) -> np.ndarray:

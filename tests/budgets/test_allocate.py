@@ -1,9 +1,11 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from onnxprune.budgets.allocate import least_damage
+from onnxprune.budgets.base import Ranking, by_pressure
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.criteria.base import Evidence
 from onnxprune.graph.costs import count_macs, count_parameters
@@ -56,3 +58,11 @@ def test_harmless_cuts_stop_at_the_limit():
     choices = [np.arange(1, 11)] * 2
     found = least_damage(choices, [np.zeros(10)] * 2, lambda counts: counts.sum(1), 14)
     assert found.sum() == 14
+
+
+def test_what_a_coarse_step_saves_too_much_goes_back_to_the_other_groups():
+    sizes, prices = np.array([100, 100]), np.array([1, 1])
+    choices = [np.array([50, 100]), np.arange(1, 101)]
+    evidence = SimpleNamespace(channels=SimpleNamespace(sizes=sizes))
+    allocate = by_pressure(Ranking(evidence, [], choices, False), lambda pressure: 1 - pressure)
+    assert allocate(lambda counts: counts @ prices, 145).tolist() == [50, 95]
