@@ -27,7 +27,6 @@ METHODS: dict[str, dict[str, Any]] = {
     "sfp": {"soft": True, "repair": "bn-stats"},
     "default": {},
     "default-without-labels": {"label_weight": 0},
-    "default-in-3-rounds": {"rounds": 3},
     "unpruned": {"keep_macs": None},
 }
 

@@ -25,7 +25,8 @@ from onnxprune.recovery.views import Batch
 
 # The share of the loss that a step promises to remove, before the schedule and the search.
 BOLDNESS = 0.8
-BOLDNESS_UNDER_PRESSURE = 1.5
+# A ruined model's loss falls fast at any rate, which is no reason to keep doubling it.
+MOST_FURTHER_BOLDNESS = 2.0
 OBSERVED_FIRST = 8
 OBSERVE_EVERY = 4
 LONGEST_WITHOUT_REFRESH = 200
@@ -160,8 +161,7 @@ class Run:
             # A rising loss must not lengthen the steps that may be its cause.
             progress.highest_loss = min(progress.highest_loss, progress.loss)
         if progress.step > OBSERVED_FIRST:
-            boldness = BOLDNESS_UNDER_PRESSURE if self.pressure else BOLDNESS
-            schedule = min(done / WARM_UP, 1 - done) * progress.boldness * boldness
+            schedule = min(done / WARM_UP, 1 - done) * progress.boldness * BOLDNESS
             optimiser.step(gradients, schedule * min(progress.loss, progress.highest_loss))
             for name, weight in self.weights.items():
                 self.average[name].lerp_(weight.detach(), 1 / (1 + AVERAGED_SHARE * progress.step))
@@ -179,7 +179,7 @@ class Run:
             _copy(candidate, self.best)
             progress.kept_step = progress.step
             if loss < TOO_TIMID * lowest and self.done <= SEARCH and not self.pressure:
-                progress.boldness *= 2
+                progress.boldness = min(2 * progress.boldness, MOST_FURTHER_BOLDNESS)
         elif loss > (TOO_BOLD if self.done <= SEARCH else DIVERGED) * lowest:
             _copy(self.best, self.weights)
             _copy(self.best, self.average)
