@@ -98,7 +98,7 @@ def draw(rows: list[Row]) -> None:
                 axis.plot(*zip(*sorted([*own, (1, 1)]), strict=True), "o-", label=pruner)
             axis.set(title=model, xlabel="share of the MACs kept")
         axes[0, 0].set_ylabel("share of the score retained")
-        axes[0, 0].legend()
+        axes[0, 0].legend(loc="lower left", bbox_to_anchor=(0, 0.08))
 
 
 def main() -> None:

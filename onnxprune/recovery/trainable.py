@@ -57,7 +57,7 @@ def sparing_paces(model: Model, samples: int) -> dict[str, float]:
     Gradients reach the early layers mostly as noise. A layer with many weights for each position
     that it will ever see learns the images by heart, so it stays, unless the model is mostly such.
     """
-    blocks, paces = list(blocks_of(model).values()), {}
+    blocks, paces = list(blocks_of(model).values()), dict[str, float]()
     for depth, block in enumerate(blocks, 1):
         read = (t for node in (block.layer.node, *block.affine) for t in node.inputs)
         weights = filter(None, map(Weight.behind, read))
