@@ -1,6 +1,7 @@
 """Prune an exported ONNX model into a smaller, faster drop-in file, with no training."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from onnxprune.errors import GoalMissedError, InputError, OnnxpruneError
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from onnxprune.commands.run import run
     from onnxprune.commands.sparsify import sparsify
     from onnxprune.commands.sweep import sweep
+
+# Read when numpy loads. By default idle BLAS threads spin long enough to starve ONNX Runtime.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 COMMANDS = (
     *("inspect", "prune", "sparsify", "recover", "sweep"),

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +49,10 @@ def test_the_strictest_limit_applies(tmp_path, monkeypatch, groups, files, threa
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert (limits.usable_threads(), limits.usable_memory_bytes()) == (threads, memory or machine)
+
+
+def test_blas_threads_are_told_not_to_spin_before_numpy_loads(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT", raising=False)
+    code = "import os, sys, onnxprune"
+    code += "; print(os.getenv('OPENBLAS_THREAD_TIMEOUT'), 'numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "16 False\n"

@@ -1,7 +1,6 @@
 """Parse the arguments, call the command, print its result and choose the exit status."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,8 +19,6 @@ BAD_INPUT, GOAL_MISSED, INTERRUPTED = 2, 3, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    # Read when numpy loads. By default idle BLAS threads spin long enough to starve ONNX Runtime.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     with terminal():
         try:
             _run(*_parse(arguments))
