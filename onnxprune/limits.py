@@ -10,6 +10,8 @@ from pathlib import Path, PurePosixPath
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 
 
 def usable_threads() -> int:
@@ -49,8 +51,10 @@ def reusing_freed_memory() -> Iterator[None]:
 
     def limit(mapped_from: int, trimmed_from: int, most_mapped: int) -> None:
         with contextlib.suppress(AttributeError, OSError, TypeError):
-            for option, value in ((-3, mapped_from), (-1, trimmed_from), (-4, most_mapped)):
-                ctypes.CDLL(None).mallopt(option, value)
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(M_MMAP_THRESHOLD, mapped_from)
+            mallopt(M_TRIM_THRESHOLD, trimmed_from)
+            mallopt(M_MMAP_MAX, most_mapped)
 
     limit(2**25, 2**31 - 1, 0)
     try:

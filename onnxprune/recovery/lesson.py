@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onnxprune.data.samples import Samples
 from onnxprune.errors import InputError
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import predict
@@ -40,11 +41,13 @@ class Lesson:
     ) -> None:
         self.recipe, self.device = recipe, choose_device(recipe.device)
         answers = _shared_answers(student, teacher)
-        taps, tensors = taps_of(student, teacher, answers), tensors_of(student.graph.nodes)
+        tensors = tensors_of(student.graph.nodes)
         samples, size = recipe.samples, self._batch_size(student)
         label_weight = self._label_weight(teacher)
-        is_classifier = recipe.task.kind == "classification"
-        is_sparing = is_classifier and not label_weight and exposed is None
+        is_classifier, is_pushed = recipe.task.kind == "classification", exposed is not None
+        # Matching a classifier's inner tensors shrinks them, which takes its answers further off.
+        taps = {} if is_classifier or is_pushed else taps_of(student, teacher, answers)
+        is_sparing = is_classifier and not label_weight and not is_pushed
         self.paces = sparing_paces(student, len(samples)) if is_sparing else {}
         weights = trainable_weights(student, [tensors[name] for name in answers])
         trained = [name for name in weights if self.paces.get(name, 1)]
@@ -58,16 +61,14 @@ class Lesson:
         )
         mosaics, blends = recipe.task.kind == "detection", is_classifier and not label_weight
         self.views = Views(samples.items, size, recipe.seed, label_weight > 0, mosaics, blends)
-        feeds_each = size // samples.batch
-        watched = range(min(len(recipe.watched), MOST_WATCHED_BATCHES * feeds_each))
+        watched = recipe.watched.items[: MOST_WATCHED_BATCHES * size]
         self._watched = [
-            recipe.watched.take(watched[start : start + feeds_each])
-            for start in watched[::feeds_each]
+            Samples.of(watched[start : start + size], samples.batch)
+            for start in range(0, len(watched), size)
         ]
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
-        # Matching a classifier's inner tensors shrinks them, which takes its answers further off.
-        self._settle({} if is_classifier or exposed is not None else taps, exposed is not None)
+        self._settle(taps, is_pushed)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """With all that the student computed."""
@@ -135,6 +136,7 @@ class Lesson:
                 )
             return 0.0
         labels = true_answers(items, task)
+        true_answers(recipe.watched.items, task)  # Refuses a class that the model lacks.
         if recipe.label_weight is not None:
             return recipe.label_weight
         some = recipe.samples.first(LABELS_CHECKED)
