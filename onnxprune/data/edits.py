@@ -47,9 +47,17 @@ class Edit:
         return np.asarray(boxes + self.corner(size) * 2)
 
     def apply(self, source: Image.Image) -> Image.Image:
-        image = Image.new("RGB", self.size(source.size), (PADDING_GREY,) * 3)
+        image = Image.new(source.mode, self.size(source.size), (PADDING_GREY,) * 4)
         left, top = self.corner(source.size)
         image.paste(source, (-left, -top))
-        for enhancer, factor in zip(ENHANCERS, self.colour, strict=False):
-            image = enhancer(image).enhance(factor)
+        image = self._tinted(image) if self.colour else image
         return ImageOps.mirror(image) if self.flip else image
+
+    def _tinted(self, image: Image.Image) -> Image.Image:
+        """A fourth channel, such as depth, stays as it is."""
+        if image.mode != "RGB":
+            colours = self._tinted(image.convert("RGB")).split()
+            return Image.merge(image.mode, [*colours, image.getchannel(3)])
+        for enhancer, factor in zip(ENHANCERS, self.colour, strict=True):
+            image = enhancer(image).enhance(factor)
+        return image

@@ -1,4 +1,4 @@
-"""Decoding image files, upright and as 8-bit RGB."""
+"""Decoding image files, upright and as 8-bit RGB, or with a fourth channel."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,8 @@ Size = tuple[int, int]
 """Width, then height."""
 
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+# Pillow would take the fourth channel of RGBA for opacity, and mix it into the colours on resizing.
+FOUR_CHANNELS = "RGBX"
 
 
 @contextmanager
@@ -27,16 +29,28 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read the image {path}: {cause}. Replace or remove it.") from error
 
 
-def read_image(path: Path, enough: Size | None = None) -> Image.Image:
+def read_image(path: Path, enough: Size | None = None, mode: str = "RGB") -> Image.Image:
     """With a size that is `enough`, a JPEG is decoded smaller, which is far faster."""
     with opened(path) as image:
         if enough:
             image.draft("RGB", enough)
-        return upright_rgb(image)
+        return upright(image, mode)
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
+def check_channels(image: Image.Image, mode: str) -> None:
+    if mode == FOUR_CHANNELS and image.mode not in ("RGBA", FOUR_CHANNELS):
+        name = getattr(image, "filename", None) or "an image"
+        raise InputError(
+            f"The model takes 4 channels, and {name} is {image.mode}. Give PNG files that hold "
+            "the fourth as their alpha channel, or .npy arrays."
+        )
+
+
+def upright(image: Image.Image, mode: str = "RGB") -> Image.Image:
+    check_channels(image, mode)
     image = ImageOps.exif_transpose(image)
+    if mode == FOUR_CHANNELS:
+        return Image.merge(mode, image.split())
     if image.mode == "F":
         raise ValueError("its pixels are floats of unknown range")
     # Pillow clips 16-bit grey to 255 where it should scale it.
@@ -53,7 +67,7 @@ def image_size(path: Path) -> Size:
         if image.getexif().get(ExifTags.Base.Orientation) not in SIDEWAYS_ORIENTATIONS:
             return image.size
         # Pillow turns a TIFF by itself, at a moment that depends on its version.
-        return upright_rgb(image).size if image.format == "TIFF" else (image.height, image.width)
+        return upright(image).size if image.format == "TIFF" else (image.height, image.width)
 
 
 def has_16_bits(path: Path) -> bool:

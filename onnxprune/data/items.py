@@ -1,4 +1,4 @@
-"""One image or one set of arrays, read only when asked for."""
+"""One image, one pair of images or one set of arrays, read only when asked for."""
 
 import abc
 import functools
@@ -12,7 +12,7 @@ from PIL import Image
 
 from onnxprune.data.annotations import Label
 from onnxprune.data.edits import Edit
-from onnxprune.data.images import Size, image_size, opened, read_image
+from onnxprune.data.images import Size, check_channels, image_size, opened, read_image, upright
 from onnxprune.data.inputs import ImageInputs
 from onnxprune.data.placement import Placement
 from onnxprune.errors import InputError
@@ -81,9 +81,12 @@ class ImageItem(Item):
     """What keeps a temporary `source` from being deleted."""
 
     def image(self) -> Image.Image:
-        """Upright RGB at its own size."""
-        source = self.source
-        image = read_image(source) if isinstance(source, Path) else Image.fromarray(source())
+        """Upright, at its own size, and in the `mode` of its inputs."""
+        source, mode = self.source, self.inputs.mode
+        if isinstance(source, Path):
+            image = read_image(source, mode=mode)
+        else:
+            image = upright(Image.fromarray(source()), mode)
         for edit in self.edits:
             image = edit.apply(image)
         return image
@@ -104,8 +107,8 @@ class ImageItem(Item):
 
     def check(self) -> None:
         if isinstance(self.source, Path):
-            with opened(self.source):
-                pass
+            with opened(self.source) as image:
+                check_channels(image, self.inputs.mode)
 
     def _thumbnail(self) -> np.ndarray:
         source = self.source
@@ -121,6 +124,30 @@ class ImageItem(Item):
             return [steps, self.source.read_bytes()]
         pixels = self.source()
         return [steps, repr(pixels.shape).encode(), pixels.tobytes()]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PairItem(Item):
+    """An image for each of several inputs. A mirror or a crop could spoil what relates them."""
+
+    parts: Sequence[ImageItem]
+
+    @property
+    def placement(self) -> Placement:
+        return self.parts[0].placement
+
+    def feed(self) -> Feed:
+        return {name: values for part in self.parts for name, values in part.feed().items()}
+
+    def check(self) -> None:
+        for part in self.parts:
+            part.check()
+
+    def _thumbnail(self) -> np.ndarray:
+        return np.hstack([part.thumbnail for part in self.parts])
+
+    def _content(self) -> list[bytes]:
+        return [part.digest for part in self.parts]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

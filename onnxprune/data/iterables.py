@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from onnxprune.data.arrays import check_numeric
-from onnxprune.data.images import upright_rgb
+from onnxprune.data.images import upright
 from onnxprune.data.items import Item, no_label
 from onnxprune.data.maker import ItemMaker
 from onnxprune.data.split import evenly_spaced
@@ -61,7 +61,8 @@ def _items(name: str, given: Any, maker: ItemMaker, in_memory: bool) -> list[Ite
     if isinstance(given, str | os.PathLike):
         return maker.from_file(os.fspath(given), Path(given), find_label)
     if isinstance(given, Image.Image):
-        pixels: Callable[[], np.ndarray] = functools.partial(_array, name, given)
+        mode = maker.inputs().mode
+        pixels: Callable[[], np.ndarray] = functools.partial(_array, name, given, mode)
         return [maker.from_image(name, pixels if in_memory else keep(pixels()).read, find_label)]
     named = dict(given) if isinstance(given, Mapping) else {"": given}
     arrays = {key: _array(name, value) for key, value in named.items()}
@@ -77,9 +78,9 @@ def _class_of(label: Any) -> int | None:
     return int(label) if isinstance(label, int | np.integer) else None
 
 
-def _array(name: str, value: Any) -> np.ndarray:
+def _array(name: str, value: Any, mode: str = "RGB") -> np.ndarray:
     try:
-        return np.asarray(upright_rgb(value) if isinstance(value, Image.Image) else value)
+        return np.asarray(upright(value, mode) if isinstance(value, Image.Image) else value)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
             f"Cannot read {name}: {one_line(error)}. Give arrays, dicts of them, images or paths."

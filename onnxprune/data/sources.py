@@ -15,6 +15,7 @@ from onnxprune.data.iterables import iterable_items
 from onnxprune.data.labels.base import Context, Labels
 from onnxprune.data.labels.find import LABEL_FILES, find_labels
 from onnxprune.data.maker import ItemMaker
+from onnxprune.data.pairs import paired
 from onnxprune.data.split import evenly_spaced
 from onnxprune.data.video import frames_of
 from onnxprune.errors import InputError
@@ -25,6 +26,8 @@ from onnxprune.progress import log
 FILES_PER_SAMPLE = 8
 FEWEST_FILES = 10_000
 TASKS_WITHOUT_LABELS = ("features", "image")
+
+Partners = dict[Path, list[Path]]
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,24 @@ class Reader:
             return Source("The iterable", iterable_items(source, self._maker, enough))
         if context.files and all(map(is_video, context.files)):
             return self._filmed(name, context, enough)
+        context, partners = self._paired(context)
         if split != "val" and enough:
             most = max(FEWEST_FILES, FILES_PER_SAMPLE * enough)
             context = replace(context, files=evenly_spaced(context.files, most))
-        return self._source(name, context, functools.cache(lambda: self._labels(context, split)))
+        labels = functools.cache(lambda: self._labels(context, split))
+        return self._source(name, context, labels, partners)
+
+    def _paired(self, context: Context) -> tuple[Context, Partners]:
+        """For a model with several image inputs, the first one's files stand for their pairs."""
+        has_images = any(map(is_image, context.files))
+        if not has_images or len(inputs := self._maker.image_names()) == 1:
+            return context, {}
+        partners = paired(context.files, context.root, inputs)
+        return replace(context, files=list(partners)), partners
 
     def _filmed(self, name: str, context: Context, enough: int | None) -> Source:
         """Of frames that are all but the same, as when nothing happens, only the first counts."""
-        self._maker.check_takes_images()
+        self._maker.check_takes_frames()
         frames = frames_of(context.files, enough)
         items = [self._maker.from_frame(frame) for frame in frames]
         files = {items[index]: frames[index].video for index in distinct(items)}
@@ -92,12 +105,14 @@ class Reader:
         root = path.absolute().parent
         if not (files := data_files(root)) and root.name.lower() in ("annotations", "labels"):
             root, files = root.parent, data_files(root.parent)
-        context = Context(root, files, self._model)
+        context, partners = self._paired(Context(root, files, self._model))
         labels = LABEL_FILES[path.suffix.lower()](path, context)
-        context = replace(context, files=list(filter(labels.covers, files)))
-        return self._source(str(path), context, lambda: labels)
+        context = replace(context, files=list(filter(labels.covers, context.files)))
+        return self._source(str(path), context, lambda: labels, partners)
 
-    def _source(self, name: str, context: Context, labels: Callable[[], Labels | None]) -> Source:
+    def _source(
+        self, name: str, context: Context, labels: Callable[[], Labels | None], partners: Partners
+    ) -> Source:
         def label_of(file: Path) -> Label | None:
             found = labels()
             return found.read(file) if found and found.covers(file) else None
@@ -106,7 +121,11 @@ class Reader:
         for file in context.files:
             inside = file.is_relative_to(context.root)
             title = file.relative_to(context.root).as_posix() if inside else file.name
-            items = self._maker.from_file(title, file, functools.partial(label_of, file))
+            find_label = functools.partial(label_of, file)
+            if partners:
+                items = [self._maker.from_pair(title, [file, *partners[file]], find_label)]
+            else:
+                items = self._maker.from_file(title, file, find_label)
             files |= dict.fromkeys(items, file)
         if not files:
             raise InputError(

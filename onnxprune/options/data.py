@@ -29,7 +29,7 @@ def _numbers(text: str) -> list[float]:
 def _per_channel(above: float, wanted: str) -> Check:
     def holds(given: Any) -> bool:
         values = list(given) if isinstance(given, Iterable) else [given]
-        return len(values) in (1, 3) and all(above < value < math.inf for value in values)
+        return len(values) in (1, 3, 4) and all(above < value < math.inf for value in values)
 
     return holds, wanted
 
@@ -46,13 +46,17 @@ class DataOptions(ShapeOptions):
         "subtracted after --scale, in the model's channel order",
         "A,B,C",
         parse=_numbers,
-        check=_per_channel(-math.inf, "one number or three, such as 0.485,0.456,0.406"),
+        check=_per_channel(
+            -math.inf, "one number, or one for each channel, such as 0.485,0.456,0.406"
+        ),
     )
     std: float | Sequence[float] | None = option(
         "divides after --mean",
         "A,B,C",
         parse=_numbers,
-        check=_per_channel(0, "one number above 0 or three, such as 0.229,0.224,0.225"),
+        check=_per_channel(
+            0, "one number above 0, or one for each channel, such as 0.229,0.224,0.225"
+        ),
     )
     scale: float | None = option(
         "multiplies the 0-255 pixels, such as 1/255", "F", parse=_number, check=POSITIVE
