@@ -16,7 +16,7 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     Silent unless the `onnxprune` logger is at INFO, as the command line sets it.
     """
     if not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
-        log.info("%s", description)
+        log.info("%s", description, extra={"is_stage": True})
         yield from items
         return
     from rich import console, progress

@@ -28,12 +28,27 @@ class OneLine(logging.Formatter):
         return printable(record.getMessage())
 
 
+class EachStageOnce(logging.Filter):
+    """A search goes through the same stages for each trial, whose own lines show its progress."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not hasattr(record, "is_stage"):
+            return True
+        is_new = record.getMessage() not in self._shown
+        self._shown.add(record.getMessage())
+        return is_new
+
+
 @contextlib.contextmanager
 def terminal() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(OneLine())
+    handler.addFilter(EachStageOnce())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # A signal that is ignored, as under nohup, stays so.

@@ -28,9 +28,10 @@ def deployment_of(
         size, steps = item.placement.frame[::-1], str(item.inputs.preprocessing)
     if scorer and answers and scorer.task.kind == "detection":
         confidences = _matched(scorer.dense_answers, answers, scorer.options.conf)
-    boards = target.boards if output else ()
-    commands = {b.name: build_command(saved, output, b, target.precision) for b in boards if output}
-    if output and boards and isinstance(item, ImageItem):
+    if output is None:
+        return Deployment(size, steps, confidences, {}, [])
+    commands = {b.name: build_command(saved, output, b, target.precision) for b in target.boards}
+    if commands and isinstance(item, ImageItem):
         mode = NETWORK_MODES["int8" if is_quantized(saved) else target.precision]
         lines = ["[property]", f"onnx-file={printable(output.name)}"]
         lines += [f"model-engine-file={printable(output.stem)}.engine", f"network-mode={mode}"]

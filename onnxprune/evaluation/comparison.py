@@ -51,6 +51,7 @@ class Comparer:
         best = plain if callable(self.metric) else self._basis(name) or plain
         found, rows = self._drops(plain, name), self._class_drops(best, name, plain)
         others = (each for each in (*ALWAYS_GATED, *SHOWN_BESIDE) if each != name)
+        fallen = (row for row in rows if row.drop > 0)
         expected = self._drops(best, name) if plain != "labels" else (None,) * 3
         return Retention(
             name,
@@ -59,7 +60,7 @@ class Comparer:
             float(pruned[0]),
             *found,
             self._count,
-            sorted(rows, key=lambda row: (-row.drop, -row.count))[:WORST_CLASSES],
+            sorted(fallen, key=lambda row: (-row.drop, -row.count))[:WORST_CLASSES],
             self._at_threshold(plain),
             expected_drop=expected[0],
             expected_drop_low=expected[1],

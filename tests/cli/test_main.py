@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from onnxprune.cli.main import main
+from onnxprune.cli.terminal import terminal
 from onnxprune.commands import deliver
+from onnxprune.progress import log, track
 from tests.demo import tiny_model
 
 PRUNE = ["prune", "tiny.onnx", "-o", "out.onnx", "--criterion", "l2", "--keep-macs", "0.9"]
@@ -98,3 +100,11 @@ def test_help_imports_nothing_heavy():
     done = launched("prune", "--help", before=loaded)
     assert b"--keep-macs" in done.stdout
     assert not {b"numpy", b"onnx", b"rich", b"PIL"} & set(done.stderr.split())
+
+
+def test_off_a_terminal_each_stage_is_named_once(capsys):
+    with terminal():
+        for _ in range(2):
+            assert list(track([1], "Running")) == [1]
+            log.info("A trial")
+    assert capsys.readouterr().err.splitlines() == ["Running", "A trial", "A trial"]

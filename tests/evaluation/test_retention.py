@@ -117,10 +117,7 @@ def test_a_flip_to_what_the_dense_model_says_on_another_view_costs_nothing():
     assert (result.drop, result.expected_drop, result.gated[0]) == (50, 0, 0)
     result = kept("classification", dense[:, [1, 0, 2, 3]], dense)
     assert result.gated[0] == 50
-    assert [(row.name, row.count, row.drop) for row in result.worst_classes] == [
-        ("a", 1, 100),
-        ("c", 1, 0),
-    ]
+    assert [(row.name, row.count, row.drop) for row in result.worst_classes] == [("a", 1, 100)]
     assert kept("classification", dense[:, [1, 0, 2, 3]], dense, classes=[2]).drop == 0
 
 
