@@ -14,19 +14,21 @@ from onnxprune.commands.base import runtime_of
 from onnxprune.commands.on_board import DEFAULT_SAMPLES, preparer, refuse_guessed_sizes
 from onnxprune.criteria.base import Evidence
 from onnxprune.cuts.tokens import places_of
+from onnxprune.data.annotations import class_names
 from onnxprune.data.open import open_data
 from onnxprune.data.samples import Samples
-from onnxprune.errors import InputError
+from onnxprune.errors import InputError, unknown_name
 from onnxprune.evaluation.retention import Retention
 from onnxprune.evaluation.scorer import Scorer
 from onnxprune.graph.costs import count_macs
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import ModelSource, load, source_sha256
 from onnxprune.graph.model import Model
+from onnxprune.graph.resize import ResizeError, allowed_sizes
 from onnxprune.graph.runtime import Feed, Runtime, blank_feed
 from onnxprune.limits import usable_memory_bytes
 from onnxprune.options.gate import GateOptions
-from onnxprune.options.prune import JobOptions, LayerOptions
+from onnxprune.options.prune import JobOptions, LayerOptions, MethodOptions
 from onnxprune.passes.classes import keep_classes
 from onnxprune.passes.target_precision import check_int8_pays
 from onnxprune.progress import log
@@ -80,6 +82,10 @@ class Baseline:
         """Refuses all that it can. `label_weights` has what each training to come asks for."""
         runtime, target = runtime_of(options), board.target(options) if board else resolve(options)
         dense = load(source, options.input_shapes())
+        # A long video takes a minute to read, so what the model alone rules out comes first.
+        _refuse_unknown_names(dense, options)
+        if is_sized := not dense.assumed_inputs:
+            _refuse_at_its_size(dense, options, target, runtime)
         baseline = cls(
             source, options, dense, runtime, target, EFFORTS[options.effort], board=board
         )
@@ -91,7 +97,8 @@ class Baseline:
             raise InputError("--precision int8 takes its ranges from data. Give --data.")
         if board:
             refuse_guessed_sizes(dense)
-        check_int8_pays(dense, target, runtime)
+        if not is_sized:
+            _refuse_at_its_size(dense, options, target, runtime)
         for name in sorted(dense.assumed_inputs):
             shape = list(dense.input_shapes[name])
             log.warning("Input %r is taken to be %s. --input-shape sets its size.", name, shape)
@@ -206,3 +213,21 @@ class Baseline:
             training=data.calibration,
             label_weight=weights.get(None, 0.0),
         )
+
+
+def _refuse_unknown_names(dense: Model, options: JobOptions) -> None:
+    if options.classes and (names := class_names(dense)):
+        named = [each for each in options.classes if not str(each).isdecimal()]
+        if unknown := next((each for each in named if each not in names.values()), None):
+            raise unknown_name("class", str(unknown), names.values())
+    if isinstance(options, LayerOptions):
+        left_out(layers_of(dense), options.include, options.exclude)
+
+
+def _refuse_at_its_size(
+    dense: Model, options: JobOptions, target: Target, runtime: Runtime
+) -> None:
+    reshapes = isinstance(options, MethodOptions) and options.reshape
+    if reshapes and (refusal := allowed_sizes(dense, runtime).refusal):
+        raise ResizeError(refusal)
+    check_int8_pays(dense, target, runtime)

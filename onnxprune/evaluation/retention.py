@@ -117,12 +117,15 @@ class Retention:
 
     def summary(self) -> str:
         truth = "labels" if self.labelled else "the dense model's answers"
-        lines = [
+        plain = (
             f"{self.metric} against {truth}, on {self.samples} samples: "
             f"{self.dense:.3f} -> {self.pruned:.3f}, a drop of {self.drop:.1f}% "
-            f"(90% interval {self.drop_low:.1f} to {self.drop_high:.1f})",
-            *map(str, [self.figure] * self.is_estimated + self.beside),
-        ]
+            f"(90% interval {self.drop_low:.1f} to {self.drop_high:.1f})"
+        )
+        lines = [plain, *map(str, self.beside)]
+        if self.is_estimated:
+            # The figure that the gate judges comes first.
+            lines = [str(self.figure), *lines[1:], f"Not gated, as any change counts: {plain}"]
         if at := self.at_threshold:
             lines.append(
                 f"At confidence {at.conf:g}: precision {at.dense_precision:.3f} -> "
@@ -130,8 +133,10 @@ class Retention:
             )
         if self.commonest_class:
             lines.append(f"Commonest class: {_class_line(self.commonest_class)}")
-        if self.worst_classes:
-            lines += ["Worst classes:", *(f"  {_class_line(row)}" for row in self.worst_classes)]
+        if worst := [
+            row for row in self.worst_classes if f"{row.dense:.3f}" != f"{row.pruned:.3f}"
+        ]:
+            lines += ["Worst classes:", *(f"  {_class_line(row)}" for row in worst)]
         return "\n".join(lines + [self.unchecked_sentence()] * bool(self.unchecked_classes))
 
 

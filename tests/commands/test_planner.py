@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -5,8 +7,9 @@ from threadpoolctl import threadpool_limits
 import onnxprune
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.goals.planner import Planner
+from onnxprune.commands.goals.routes import RouteSearch
 from onnxprune.commands.goals.size import for_size
-from onnxprune.commands.steps.prune import PruneStep
+from onnxprune.commands.goals.variants import Variants
 from onnxprune.graph.costs import count_macs
 from onnxprune.graph.layers import layers_of
 from onnxprune.graph.load import load
@@ -63,6 +66,8 @@ def test_a_goal_that_is_already_met_cuts_nothing_and_says_so(goal, common):
 def test_a_milder_goal_comes_from_the_same_analysis(common, monkeypatch):
     options = PruneOptions(DETECTOR, keep_macs=0.5, **common)
     baseline = Baseline.open(DETECTOR, options)
-    deep = PruneStep(options).run(baseline, baseline.start)
+    variants = Variants(baseline, baseline.start, options, options.goal)
+    RouteSearch(variants, options).best()
     monkeypatch.setattr(Baseline, "evidence", lambda *_: pytest.fail("analysed again"))
-    assert 0.75 < count_macs(deep.with_goal(0.8).model) / count_macs(baseline.dense) <= 0.8
+    milder = RouteSearch(variants, replace(options, keep_macs=0.8)).best()
+    assert 0.75 < count_macs(milder.cut) / count_macs(baseline.dense) <= 0.8

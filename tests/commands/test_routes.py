@@ -1,6 +1,7 @@
 """Resolution, precision and the cuts in one plan."""
 
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -212,3 +213,32 @@ def test_any_layers_can_stay_in_floats(wide, target, monkeypatch):
     formed = Form("int8", float_layers=spared).formed(baseline, baseline.dense)
     assert formed.damages and not spared & formed.damages.keys()
     assert baseline.retention(formed.model, baseline.options).gated[0] < 10
+
+
+def test_a_miss_names_the_best_frame_rate_within_the_gate(wide):
+    request = {**ON_ORIN, "data": wide, "max_drop": 30, "cuts": ["resolution"], "reshape": True}
+    with pytest.raises(onnxprune.GoalMissedError, match="onnxprune recover") as miss:
+        onnxprune.prune(DETECTOR, latency_ms=0.66, **request)
+    found = re.search(r"within the gate is ([\d,.]+) fps.*: give --\S+ (\S+)\.", str(miss.value))
+    result = onnxprune.prune(DETECTOR, latency_ms=float(found[2]), **request)
+    named = float(found[1].replace(",", ""))
+    assert 1000 / result.after.target_latency_ms == pytest.approx(named, rel=0.02)
+    assert result.speedup > 1.04
+
+
+def test_a_miss_without_reshape_says_what_it_would_reach(wide):
+    with pytest.raises(onnxprune.GoalMissedError, match=r"--reshape would take it to about 1,\d+"):
+        onnxprune.prune(DETECTOR, **{**ON_ORIN, "data": wide, "max_drop": 30, "fps": 50_000})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"classes": ["stra"]}, "Did you mean 'star'"),
+        ({"exclude": ["absent"]}, "matches no"),
+        ({"target": "all", "precision": "int8"}, "different forms"),
+    ],
+)
+def test_what_the_model_rules_out_is_refused_before_the_data_is_read(settings, message):
+    with pytest.raises(onnxprune.InputError, match=message):
+        onnxprune.prune(DETECTOR, data="absent.mp4", keep_macs=0.5, **settings)

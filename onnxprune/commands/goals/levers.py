@@ -1,11 +1,11 @@
 """What each kind of cut bought and cost in the route that won, and what other options would add."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxprune.commands.form import Form
 from onnxprune.commands.goals.routes import Route, RouteSearch
+from onnxprune.commands.goals.speed import could_add_int8
 from onnxprune.commands.timing import stopwatch
 from onnxprune.cuts.resolution import least_as_sharp
 from onnxprune.errors import InputError
@@ -46,13 +46,17 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
         ]
         speedup, drop = reached
     plain = row(search.plain) if search.plain else None
-    return Levers(levers, won, plain, list(_unused(search, route, won.speedup)))
+    unused = [
+        f"{option} would make this {gain:.2f} times as fast, or allow a milder cut."
+        for option, gain in option_gains(search, route, won.speedup).items()
+    ]
+    return Levers(levers, won, plain, unused)
 
 
-def _unused(search: RouteSearch, route: Route, speedup: float) -> Iterator[str]:
+def option_gains(search: RouteSearch, route: Route, speedup: float) -> dict[str, float]:
+    """How many times faster each option that was not given would make `route`."""
     baseline, variants = search.baseline, search.variants
-    timed, target = stopwatch(baseline, builds=False), baseline.target
-    gains = {}
+    timed, gains = stopwatch(baseline, builds=False), {}
     if baseline.scorer and not search.options.reshape and len(variants.sizes) > 1:
         size = least_as_sharp(variants.allowed, baseline.scorer.data.calibration, route.size)
         forms = route.form, replace(route.form, is_drop_in=False)
@@ -61,13 +65,8 @@ def _unused(search: RouteSearch, route: Route, speedup: float) -> Iterator[str]:
             timed(f.of(baseline, m, True))[0] for f, m in zip(forms, models, strict=True)
         )
         gains["--reshape"] = outside / inside
-    has_int8 = target.is_cpu or (
-        not target.includes_cpu and all("int8" in b.tflops for b in target.boards)
-    )
-    if has_int8 and target.precision != "int8":
+    if could_add_int8(baseline.target):
         with contextlib.suppress(InputError):
             model = replace(route.form, precision="int8").of(baseline, route.cut, for_timing=True)
             gains["--precision int8"] = timed(model)[0] / speedup
-    for option, gain in gains.items():
-        if gain >= WORTH_NAMING:
-            yield f"{option} would make this {gain:.2f} times as fast, or allow a milder cut."
+    return {option: gain for option, gain in gains.items() if gain >= WORTH_NAMING}

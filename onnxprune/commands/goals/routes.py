@@ -100,6 +100,8 @@ class RouteSearch:
                 return uncut
             uncut = self._sparing_layers(self._add(uncut) or uncut)
         else:
+            if not self.tried:
+                self.goal.check_reach(variants.planner(sizes[-1]))
             self._take(variants.tried_form(form, self.options))
         if not (self.tried or sizes[1:]):
             return self._cut(None)
@@ -171,10 +173,23 @@ class RouteSearch:
                 ladder(dense.allowed, scorer.data.calibration, is_one_camera)[1:]
             )
             route = self._uncut(dense, [None, *smaller], form, self._goal_in(form))
-            self.plain = route and self._scored(route, "The plain route")
+            self.plain = route and (self._same_as(route) or self.scored(route, "The plain route"))
         # A drop-in is no export, and an export would bring back the classes that were dropped.
         if self.plain and self.options.reshape and self.variants.model is baseline.dense:
             self.tried.append(self.plain)
+
+    def _same_as(self, plain: Route) -> Route | None:
+        """In floats, a route that only reshapes the dense model is the plain one."""
+        if plain.form.precision == "int8" or self.variants.model is not self.baseline.dense:
+            return None
+        uncut = (each for each in self.tried if not (each.form.is_drop_in or each.shares))
+        return next((each for each in uncut if each.size == plain.size), None)
+
+    def uncut_at(self, size: Size | None, form: Form, variants: Variants | None = None) -> Route:
+        variants = variants or self.variants
+        planner = variants.planner(size)
+        cut = planner.build(planner.space.whole)
+        return Route(size, form, cut.model, *variants.finished(cut, size, form))
 
     def _uncut(
         self, variants: Variants, sizes: Sequence[Size | None], form: Form, goal: Goal
@@ -188,11 +203,7 @@ class RouteSearch:
             failed, passed = (
                 (failed, index) if goal.is_met_by(variants.at(sizes[index])) else (index, passed)
             )
-        if passed == len(sizes):
-            return None
-        planner = variants.planner(sizes[passed])
-        cut = planner.build(planner.space.whole)
-        return Route(sizes[passed], form, cut.model, *variants.finished(cut, sizes[passed], form))
+        return self.uncut_at(sizes[passed], form, variants) if passed < len(sizes) else None
 
     def _cut(self, size: Size | None) -> Route:
         planner = self.variants.planner(size)
@@ -210,10 +221,10 @@ class RouteSearch:
 
     def _add(self, route: Route | None) -> Route | None:
         if route:
-            self.tried.append(route := self._scored(route, "A route"))
+            self.tried.append(route := self.scored(route, "A route"))
         return route
 
-    def _scored(self, route: Route, title: str) -> Route:
+    def scored(self, route: Route, title: str) -> Route:
         route = replace(route, kept=self.baseline.retention(route.result.model, self.options))
         log.info("%s, with %s, drops %.1f%%.", title, route, route.drop)
         if not (self._healing and route.shares):

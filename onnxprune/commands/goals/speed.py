@@ -14,12 +14,18 @@ from onnxprune.options.prune import PruneOptions
 from onnxprune.progress import log
 from onnxprune.report.outcome import Outcome
 from onnxprune.targets.latency.estimate import file_ms
+from onnxprune.targets.target import Target
 
 CORRECTIONS = 4
 # A plan is taken once its speed lies this far above the goal, and no further.
 TIMED, ESTIMATED = (1.01, 1.04), (1.0, 1.015)
 # Two timings of one file differ by about this much, so less than it is no miss.
 TIMING_NOISE = 0.03
+
+
+def could_add_int8(target: Target) -> bool:
+    on_boards = not target.includes_cpu and all("int8" in b.tflops for b in target.boards)
+    return (target.is_cpu or on_boards) and target.precision != "int8"
 
 
 class SpeedGoal:
@@ -29,11 +35,17 @@ class SpeedGoal:
         self.baseline, self.options, self.form = baseline, options, form
         self._accepted = TIMED if is_timed(baseline) else ESTIMATED
         self._aim = float(np.mean(self._accepted))
-        self._dense_ms = file_ms(baseline.dense, baseline.target, baseline.latency)
+        self.dense_ms = file_ms(baseline.dense, baseline.target, baseline.latency)
         self._frames = batch_size(baseline.dense)
         asked_ms = 1000 * self._frames / options.fps if options.fps else options.latency_ms
-        self._wanted_ms = asked_ms or self._dense_ms / (options.speedup or 1)
+        self._wanted_ms = asked_ms or self.dense_ms / (options.speedup or 1)
         self.limit = self._wanted_ms / self._aim
+        self.dense_fps = 1000 * self._frames / self.dense_ms
+        self.wanted_speedup = self.dense_ms / self._wanted_ms
+
+    def assured(self, speedup: float) -> float:
+        """A goal for which a search would take a file of that speed-up, or a better one."""
+        return speedup / self._accepted[1]
 
     def price(self, model: Model) -> float:
         return self.baseline.latency.predict(model)
@@ -87,11 +99,11 @@ class SpeedGoal:
             return f"{1000 * self._frames / ms:.4g} fps" if self.options.fps else f"{ms:.3g} ms"
 
         levers = ["--reshape"] * (not self.options.reshape)
-        levers += ["--precision int8"] * (self.baseline.target.precision != "int8")
+        levers += ["--precision int8"] * could_add_int8(self.baseline.target)
         return (
             f"{speed(self._wanted_ms)} on {self.baseline.target} is out of reach: the model runs "
-            f"at {speed(self._dense_ms)}, and at {speed(least_ms)} "
-            f"({self._dense_ms / least_ms:.2f}x) at its smallest. "
+            f"at {speed(self.dense_ms)}, and at {speed(least_ms)} "
+            f"({self.dense_ms / least_ms:.2f}x) at its smallest. "
             f"Ask for less{', or allow ' * bool(levers)}{' and '.join(levers)}."
         )
 

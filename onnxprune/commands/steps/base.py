@@ -31,13 +31,11 @@ class StepResult:
     is_converted: bool = False
     """Whether the model has the target's precision already."""
     plan: Plan | None = None
-    with_goal: "Callable[[float], StepResult] | None" = None
-    """Of a cut: the same step with another value for its goal, from the same analysis."""
     accuracy: Retention | None = None
     check: Result | None = None
 
     def then(self, later: "StepResult") -> "StepResult":
-        """Of both steps in turn. The last four fields speak of the later one's model alone."""
+        """Of both steps in turn. The last three fields speak of the later one's model alone."""
         return replace(
             later,
             notes=self.notes + later.notes,
@@ -72,8 +70,6 @@ class StepChain(Step):
     def run(self, baseline: Baseline, model: Model) -> StepResult:
         result = StepResult(model)
         for step in self.steps:
-            # An analysis holds much memory, and is of no use once another step has run.
-            result = replace(result, with_goal=None)
             try:
                 result = result.then(step.run(baseline, result.model))
             except GoalMissedError as miss:

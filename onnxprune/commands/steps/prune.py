@@ -21,26 +21,18 @@ class PruneStep(Step):
     def __init__(self, options: PruneOptions, variants: Variants | None = None) -> None:
         """`variants` hold an analysis that was made earlier, of the model that it will receive."""
         check_names(options.criterion, options.budget, options.repair, options.cuts)
-        self.options, self._variants = options, variants
+        self.options, self.variants = options, variants
         self._plan = Plan.load(Path(options.plan)) if options.plan else None
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
         options, goal = self.options, self.options.goal
-        variants = self._variants or Variants(baseline, model, options, goal, self.is_last)
+        variants = self.variants or Variants(baseline, model, options, goal, self.is_last)
         try:
             if self._plan:
                 return replayed(variants, options, self._plan)
-            result = (
-                deepest_cut(variants, options) if goal == "max_drop" else self._routed(variants)
-            )
+            return deepest_cut(variants, options) if goal == "max_drop" else self._routed(variants)
         except GoalMissedError as miss:
             raise GoalMissedError(str(miss), miss.result or variants.found(model)) from None
-
-        def with_goal(value: float) -> StepResult:
-            changed: dict = {goal: value}
-            return PruneStep(replace(options, **changed), variants).run(baseline, model)
-
-        return replace(result, with_goal=with_goal)
 
     def _routed(self, variants: Variants) -> StepResult:
         search = RouteSearch(variants, self.options)
