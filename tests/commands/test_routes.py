@@ -236,7 +236,7 @@ def test_a_miss_without_reshape_says_what_it_would_reach(wide):
     [
         ({"classes": ["stra"]}, "Did you mean 'star'"),
         ({"exclude": ["absent"]}, "matches no"),
-        ({"target": "all", "precision": "int8"}, "different forms"),
+        ({"target": ["cpu", "orin-nano"], "precision": "int8"}, "different forms"),
     ],
 )
 def test_what_the_model_rules_out_is_refused_before_the_data_is_read(settings, message):
