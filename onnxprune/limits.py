@@ -43,7 +43,7 @@ def return_freed_memory() -> None:
 
 @contextlib.contextmanager
 def reusing_freed_memory() -> Iterator[None]:
-    """For a loop that makes the same large arrays over and over.
+    """For work that makes the same large arrays over and over.
 
     glibc would return each to the system, and fault its pages in again. Afterwards the limits are
     those to which it adapts by itself.

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import grimp
 import networkx as nx
 
@@ -12,3 +15,9 @@ def test_no_modules_import_each_other_in_a_circle():
         for other in found.find_modules_directly_imported_by(module) & modules
     )
     assert [each for each in nx.strongly_connected_components(imports) if len(each) > 1] == []
+
+
+def test_the_commands_load_no_slow_library_before_they_need_it():
+    script = "import sys, onnxprune.commands.sparsify; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"scipy.linalg", "scipy.optimize", "av", "torch", "matplotlib"} & set(loaded)

@@ -1,7 +1,7 @@
 """The directions between the halves of a split layer, ordered by how much they matter."""
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from onnxprune import tuning
 from onnxprune.graph.factor import Split
@@ -49,8 +49,10 @@ def principal_components(
     np.fill_diagonal(correlation, 1 + tuning.COMPONENT_JITTER * np.sqrt(len(spread)) / 8)
     root = np.linalg.cholesky(correlation).astype(np.float32) * spread.astype(np.float32)[:, None]
     bent = root.T @ curvature @ root
-    vectors = linalg.eigh(bent / (bent.diagonal().max() or 1), driver="evd")[1][:, ::-1][:, :rank]
-    return root @ vectors, linalg.solve_triangular(root, vectors, lower=True, trans="T").T
+    vectors = scipy.linalg.eigh(bent / (bent.diagonal().max() or 1), driver="evd")[1][:, ::-1][
+        :, :rank
+    ]
+    return root @ vectors, scipy.linalg.solve_triangular(root, vectors, lower=True, trans="T").T
 
 
 def _tap_correlation(covariance: np.ndarray, split: Split) -> np.ndarray:
@@ -62,5 +64,5 @@ def _tap_correlation(covariance: np.ndarray, split: Split) -> np.ndarray:
     precision = np.linalg.inv(own + np.diag(damping))
     by_rows = np.einsum("ij,iajb->ab", precision, blocks)
     by_distance = [by_rows.diagonal(gap).mean() if gap < rows else 0 for gap in range(split.taps)]
-    values, vectors = np.linalg.eigh(linalg.toeplitz(by_distance) / (by_distance[0] + 1e-20))
+    values, vectors = np.linalg.eigh(scipy.linalg.toeplitz(by_distance) / (by_distance[0] + 1e-20))
     return (vectors * values.clip(0.01) @ vectors.T).astype(np.float32)

@@ -9,7 +9,7 @@ image count in full. Squaring position by position, as K-FAC does, misjudges lay
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from onnxprune.calibration.gradients import Probe
 from onnxprune.calibration.positions import columns
@@ -41,7 +41,7 @@ class Terms:
         precision, spread = moments.relations[rows], moments.spread.astype(np.float32)
         backwards = precision[::-1].take(rows[::-1], 1).astype(float)
         inverse = np.linalg.cholesky((backwards + backwards.T) / 2).T[::-1, ::-1]
-        factor = linalg.lapack.dtrtri(inverse, lower=True)[0].astype(np.float32)
+        factor = scipy.linalg.lapack.dtrtri(inverse, lower=True)[0].astype(np.float32)
         others = np.setdiff1d(np.arange(len(spread)), rows)
         encoder = np.empty_like(precision)
         encoder[:, rows], encoder[:, others] = inverse, factor.T @ precision[:, others]

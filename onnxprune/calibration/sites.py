@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from scipy import linalg
+import scipy
 
 from onnxprune import tuning
 from onnxprune.calibration.components import measured_widths, works_from_inputs
@@ -184,7 +184,7 @@ class MomentSums:
         # Centred channels sum to a constant, so each seems to follow from the others. After a cut
         # it does not, since the mean is then taken without it.
         correlation = covariance / scales + self._site.is_normalised / width
-        precision = linalg.inv(correlation, overwrite_a=True, check_finite=False)
+        precision = scipy.linalg.inv(correlation, overwrite_a=True, check_finite=False)
         return Moments(
             mean, spread, *(m.astype(np.float32) for m in (precision, curvature * scales))
         )

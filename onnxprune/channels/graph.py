@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from onnxprune.channels.flow import Channels, Flow, Use
@@ -12,6 +12,9 @@ from onnxprune.channels.shuffle import gather_shuffles
 from onnxprune.channels.trace import trace
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import unrunnable_tensors
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(eq=False)
@@ -105,8 +108,10 @@ class ChannelGraph:
     def counts(self, keep: np.ndarray) -> np.ndarray:
         return np.array([keep[group.units].sum() for group in self.groups], int)
 
-    def to_networkx(self) -> nx.DiGraph:
+    def to_networkx(self) -> "nx.DiGraph":
         """Layers in order, then groups. Edges go from writers to a group, and on to readers."""
+        import networkx as nx
+
         graph = nx.DiGraph()
         for layer, _ in self.writers:
             graph.add_node(layer.name, kind="layer", operator=layer.node.op)
@@ -184,6 +189,8 @@ class ChannelGraph:
 
 def _units(flow: Flow) -> np.ndarray:
     """The unit of each identity: its component in the graph of joins."""
+    import networkx as nx
+
     joins = nx.Graph()
     for first, second in flow.joins:
         differ = first != second

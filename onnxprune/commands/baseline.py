@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from threadpoolctl import threadpool_limits
 
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.calibration.effort import EFFORTS, Effort
@@ -26,7 +29,7 @@ from onnxprune.graph.load import ModelSource, load, source_sha256
 from onnxprune.graph.model import Model
 from onnxprune.graph.resize import ResizeError, allowed_sizes
 from onnxprune.graph.runtime import Feed, Runtime, blank_feed
-from onnxprune.limits import usable_memory_bytes
+from onnxprune.limits import reusing_freed_memory, usable_memory_bytes
 from onnxprune.options.gate import GateOptions
 from onnxprune.options.prune import JobOptions, LayerOptions, MethodOptions
 from onnxprune.passes.classes import keep_classes
@@ -68,8 +71,16 @@ class Baseline:
         """Connected to the `--board`, if there is one, for as long as the block lasts."""
         if options.board and options.latency_table:
             raise InputError("--board measures the table that --latency-table gives. Give one.")
-        with connect(options.board) as board:
-            yield cls.open(source, options, label_weights, board)
+        # With no data, much of the time goes to making copies of the weights, one after another.
+        has_data = options.data is not None or options.val is not None
+        memory = contextlib.nullcontext() if has_data else reusing_freed_memory()
+        with connect(options.board) as board, memory:
+            baseline = cls.open(source, options, label_weights, board)
+            if has_data:
+                # It brings a BLAS of its own, and only one that is loaded can be limited.
+                importlib.import_module("scipy.linalg")
+            with threadpool_limits(baseline.runtime.thread_count):
+                yield baseline
 
     @classmethod
     def open(

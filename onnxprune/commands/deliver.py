@@ -115,7 +115,7 @@ def deliver(
             outcome.before.cpu_latency_ms = dense.median_ms
             outcome.after.cpu_latency_ms = new.median_ms
             outcome.cpu_speedup, outcome.cpu_speedup_interval = new.speedup, new.speedup_interval
-        if not baseline.has_target:
+        if not baseline.has_target and (outcome.after.macs != outcome.before.macs or scorer):
             outcome.orin_speedup = orin_speedup(baseline.dense, saved)
         on_board = [functools.partial(_on_the_board, baseline, saved)] * bool(baseline.board)
         _judge(outcome, options, [*on_board, *result.final_checks])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-import networkx as nx
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
@@ -75,6 +74,8 @@ def sorted_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             )
     if all(source < target for source, target in edges):
         return nodes
+    import networkx as nx
+
     order = nx.DiGraph(edges)
     order.add_nodes_from(range(len(nodes)))
     if not nx.is_directed_acyclic_graph(order):

@@ -200,7 +200,8 @@ def _distribution(layer: str, values: np.ndarray) -> Distribution:
     ordered = np.sort(values, None)
     low, q1, median, q3, high = (_quantile(ordered, quarter / 4) for quarter in range(5))
     iqr = q3 - q1
-    outliers = (values < q1 - OUTLIER_IQRS * iqr) | (values > q3 + OUTLIER_IQRS * iqr)
+    fences = np.array([q1 - OUTLIER_IQRS * iqr, q3 + OUTLIER_IQRS * iqr], ordered.dtype)
+    inside = ordered.searchsorted(fences[1], "right") - ordered.searchsorted(fences[0])
     density = 1 - iqr / (high - low) if high > low else 0.0
     return Distribution(
         layer,
@@ -213,7 +214,7 @@ def _distribution(layer: str, values: np.ndarray) -> Distribution:
         iqr,
         1 - iqr,
         density,
-        int(np.count_nonzero(outliers)),
+        values.size - int(inside),
     )
 
 

@@ -1,7 +1,7 @@
 """Ridge regression on one layer's inputs, factored once for any number of targets."""
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from onnxprune import tuning
 
@@ -78,14 +78,14 @@ class Regression:
         return (outputs @ outputs.T + filters * self._damping[0] @ filters.T) / self.count
 
     def _solve(self, right: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve(self._factor, right, check_finite=False).astype(
+        return scipy.linalg.cho_solve(self._factor, right, check_finite=False).astype(
             np.float32, copy=False
         )
 
 
 def _cholesky(gram: np.ndarray) -> tuple[np.ndarray, bool]:
     try:
-        return linalg.cho_factor(gram.T, check_finite=False)
-    except linalg.LinAlgError:
+        return scipy.linalg.cho_factor(gram.T, check_finite=False)
+    except scipy.linalg.LinAlgError:
         # Rounding in FP32 can outweigh the damping of inputs that are all but equal.
-        return linalg.cho_factor(gram + np.diag(gram.diagonal() * 0.01), check_finite=False)
+        return scipy.linalg.cho_factor(gram + np.diag(gram.diagonal() * 0.01), check_finite=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from onnxprune import tuning
 
@@ -53,8 +53,8 @@ def _inverse_root(gram: np.ndarray) -> np.ndarray:
     """The upper triangle `U` for which `Uᵀ U` is the inverse."""
     if len(gram) > 1:
         return np.linalg.cholesky(np.linalg.inv(gram.astype(float))).mT.astype(np.float32)
-    root = linalg.cholesky(gram[0, ::-1, ::-1], lower=True, check_finite=False)
-    return np.ascontiguousarray(linalg.lapack.strtri(root, lower=True)[0][None, ::-1, ::-1])
+    root = scipy.linalg.cholesky(gram[0, ::-1, ::-1], lower=True, check_finite=False)
+    return np.ascontiguousarray(scipy.linalg.lapack.strtri(root, lower=True)[0][None, ::-1, ::-1])
 
 
 def _rounded(

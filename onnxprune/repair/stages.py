@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-import networkx as nx
 import onnx_graphsurgeon as gs
 
 from onnxprune.calibration.calibration import Calibration
@@ -112,6 +111,8 @@ def _levels(model: Model, blocks: Sequence[FusedLayer]) -> list[list[FusedLayer]
 def _schedule(
     model: Model, blocks: Sequence[FusedLayer], earliest: dict[str, int]
 ) -> dict[str, int]:
+    import networkx as nx
+
     order = nx.DiGraph()
     order.add_nodes_from(node.name for node in model.graph.nodes)
     for node in model.graph.nodes:
