@@ -95,6 +95,11 @@ PLAINLY_BETTER, FIRST_CHECKS = 0.5, 2
 # What is left of a channel that has lost nearly all of its inputs is mostly noise.
 LARGEST_GAIN = 16.0
 
+# The positions and the ridge with which a layer is refitted to read a Relu in place of a SiLU.
+RELU_POSITIONS, RELU_RIDGE = 40_000, 0.1
+# The points of score that it may cost for each percent of time: half of what a smaller input does.
+RELU_DROP_PER_PERCENT = 0.1
+
 # INT8.
 
 # Positions for each of a layer's inputs, and the ridge on their covariance: always, and for each

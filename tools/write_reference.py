@@ -8,6 +8,7 @@ from typing import Any
 import onnxprune
 from onnxprune.cli.parser import COMMAND_LINE_ONLY, options_type
 from onnxprune.options.base import flag
+from onnxprune.options.board import BoardOptions
 from onnxprune.options.data import DataOptions
 from onnxprune.options.gate import GateOptions
 from onnxprune.options.prune import JobOptions, LayerOptions, MethodOptions
@@ -20,6 +21,7 @@ GROUPS = {
     "Data": DataOptions,
     "Gate": GateOptions,
     "Device": DeviceOptions,
+    "Board": BoardOptions,
     "Latency": TargetOptions,
     "Layer": LayerOptions,
     "Method": MethodOptions,

@@ -1,6 +1,6 @@
 """Halve every model in ONNXPRUNE_DATA/models and in the folders given, and check each result.
 
-Prints the table of docs/operators.md, and exits with 1 if a model fails a check.
+Prints a row for each model, which docs/validation.md sums up. It exits with 1 if one fails.
 """
 
 import argparse

@@ -1,5 +1,7 @@
 """A layer together with what follows it channel by channel."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +10,7 @@ import onnx_graphsurgeon as gs
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.model import Model, is_static, operator, producer
 from onnxprune.graph.operators import ACTIVATIONS, ARITHMETIC, RESHAPES
+from onnxprune.graph.runtime import Runtime, Session
 from onnxprune.graph.weights import QUANTIZERS, Weight
 
 LONGEST_ACTIVATION = 10
@@ -63,6 +66,20 @@ def fused_layers(model: Model) -> dict[str, FusedLayer]:
     outputs = {tensor.name for tensor in model.graph.outputs}
     depth = _depths(model)
     return {layer.name: _block(layer, outputs, depth) for layer in layers_of(model)}
+
+
+def activation_of(
+    model: Model, block: FusedLayer, runtime: Runtime
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """As a function of an array of any shape, unless it has a constant for each channel."""
+    source = block.linear_output
+    constants = [t for node in block.activation for t in node.inputs if Weight.behind(t)]
+    if not block.activation or any(math.prod(tensor.shape) > 1 for tensor in constants):
+        return None
+    shape, source.shape = source.shape, None
+    session = Session(model, runtime, [block.response], [source])
+    source.shape = shape
+    return lambda x: session({source.name: x.ravel()})[block.response.name].reshape(x.shape)
 
 
 def is_fixed_decoder(layer: Layer) -> bool:

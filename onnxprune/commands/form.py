@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from onnxprune.calibration.workers import Workers
 from onnxprune.commands.baseline import Baseline
+from onnxprune.cuts.activations import with_relus
 from onnxprune.graph.model import Model
 from onnxprune.passes.equalise import equalised
 from onnxprune.passes.fit_target import fit_target
@@ -14,6 +15,7 @@ from onnxprune.passes.resolution import as_drop_in
 from onnxprune.passes.target_precision import in_precision
 
 INT8_SAMPLES = {"quick": 24, "normal": 64, "best": 256}
+RELU_SAMPLES = 24
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Form:
     is_drop_in: bool = True
     """Whether a resized model gets the dense one's inputs and outputs."""
     float_layers: frozenset[str] = frozenset()
+    relu_layers: frozenset[str] = frozenset()
+    """Those whose activation is replaced."""
     is_stock: bool = False
     """Whether INT8 only gets its ranges, as from other tools."""
 
@@ -38,6 +42,7 @@ class Form:
 
     def formed(self, baseline: Baseline, model: Model, for_timing: bool = False) -> Formed:
         """`for_timing`, one sample gives the ranges, since speed does not depend on them."""
+        model = self.with_relus(baseline, model, for_timing)
         scorer, found = baseline.scorer, Formed(model, {})
         if not has_integer_layers(model):
             found = self._converted(baseline, model, for_timing)
@@ -47,6 +52,10 @@ class Form:
         return replace(
             found, model=model if baseline.target.is_cpu else fit_target(model, baseline.target)
         )
+
+    def with_relus(self, baseline: Baseline, model: Model, for_timing: bool = False) -> Model:
+        samples = baseline.samples_for(model).first(0 if for_timing else RELU_SAMPLES)
+        return with_relus(model, self.relu_layers, samples, baseline.runtime)
 
     def _converted(self, baseline: Baseline, model: Model, for_timing: bool) -> Formed:
         target, runtime = baseline.target, baseline.runtime

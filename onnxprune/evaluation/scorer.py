@@ -118,6 +118,8 @@ class Scorer:
 
     def predict(self, model: Model) -> Predictions:
         samples, dense = self.data.held_out, self.dense_answers
+        if model is self.dense:
+            return dense
         if not self._is_resized(model):
             return predict(model, samples, self.task, self.runtime, self.classes, dense)
         seen, task = samples_for(model, samples), task_for(model, self.task)

@@ -32,7 +32,7 @@ class GateOptions(Options):
     )
     metric: str | MetricFunction | None = option(
         "score to judge by (default: top1, map50_95, miou, symbol_accuracy, "
-        " psnr or cosine, by task)",
+        "psnr or cosine, by task)",
         "NAME",
     )
     max_class_drop: float | None = option(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import networkx as nx
 import numpy as np
 import onnx_graphsurgeon as gs
 
@@ -43,6 +42,8 @@ def add_pairs(model: Model, placed: Int8Placement, guide: Int8Guide, fp16: bool)
 
 
 def _sharing_a_scale(placed: Int8Placement) -> Iterable[set[str]]:
+    import networkx as nx  # It takes a fifth of a second to load.
+
     links = nx.empty_graph(placed.readers)
     for nodes in placed.readers.values():
         for node in filter(moves_values, nodes):

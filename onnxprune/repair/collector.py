@@ -1,16 +1,14 @@
 """Between the graph and a layer's regression: gathering its samples, and writing its weights."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from onnxprune.calibration.calibration import Calibration
-from onnxprune.calibration.fused import FusedLayer
+from onnxprune.calibration.fused import FusedLayer, activation_of
 from onnxprune.calibration.positions import Patches, columns
 from onnxprune.graph.model import Model
-from onnxprune.graph.runtime import Feed, Session
-from onnxprune.graph.weights import Weight
+from onnxprune.graph.runtime import Feed
 from onnxprune.repair.fit import Problem
 from onnxprune.repair.rescale import add_to_shift, bias_holder
 
@@ -63,7 +61,7 @@ class Collector:
             has_bias=layer.node.op != "MatMul" or bias_holder(block) is not None,
             target=grouped(self._dense),
             shortcut=None if block.shortcut_is_last else shortcut,
-            activation=self._activation(),
+            activation=activation_of(self.model, block, self._runtime),
             late_error=shortcut if block.shortcut_is_last else None,
         )
 
@@ -77,14 +75,3 @@ class Collector:
 
     def write_bias(self, bias: np.ndarray) -> None:
         add_to_shift(self.model, self.block, bias.ravel() - self._shift)
-
-    def _activation(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """As a function of an array of any shape, unless it has a constant for each channel."""
-        block, source = self.block, self.block.linear_output
-        constants = [t for node in block.activation for t in node.inputs if Weight.behind(t)]
-        if not block.activation or any(math.prod(tensor.shape) > 1 for tensor in constants):
-            return None
-        shape, source.shape = source.shape, None
-        session = Session(self.model, self._runtime, [block.response], [source])
-        source.shape = shape
-        return lambda x: session({source.name: x.ravel()})[block.response.name].reshape(x.shape)

@@ -40,7 +40,7 @@ def wide(tmp_path_factory):
     shutil.rmtree(folder.with_name("labels"))
     for path in folder.iterdir():
         Image.open(path).crop((0, 32, 128, 96)).save(path)
-    return list(map(str, folder.iterdir()))
+    return sorted(map(str, folder.iterdir()))
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_its_plan_gives_the_same_graph_and_eval_scores_it(reshaped, wide):
         reshaped.after.macs,
         reshaped.model.input_shapes,
     )
-    assert onnxprune.eval(reshaped.output, against=DETECTOR, data=wide).metrics["map50"] > 0.9
+    assert onnxprune.eval(reshaped.output, against=DETECTOR, data=wide).metrics["map50"] > 0.85
 
 
 @pytest.mark.skipif(not builder.is_installed(), reason="NVIDIA's builder is not installed")

@@ -31,6 +31,7 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
         ({"classes": ALL}, baseline.start, baseline.start is not baseline.dense),
         ({"resolution": ALL}, search.variants.at(route.size), route.size),
         (route.shares, route.cut, route.shares),
+        ({"activations": ALL}, route.form.with_relus(baseline, route.cut), route.form.relu_layers),
         ({"precision": ALL}, route.cut, route.form.precision == "int8"),
     ]
     stages = [(shares, model) for shares, model, is_used in every if is_used]

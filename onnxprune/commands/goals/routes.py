@@ -74,7 +74,9 @@ class Route:
     def __str__(self) -> str:
         size = "{}×{}".format(*self.size) if self.size else "the full size"
         spared = f" but for {len(self.form.float_layers)} layers" * bool(self.form.float_layers)
-        return ", ".join([size, *self.shares, *[f"INT8{spared}"] * (self.form.precision == "int8")])
+        relus = ["Relu first"] * bool(self.form.relu_layers)
+        int8 = [f"INT8{spared}"] * (self.form.precision == "int8")
+        return ", ".join([size, *self.shares, *relus, *int8])
 
 
 class RouteSearch:
@@ -87,7 +89,10 @@ class RouteSearch:
         self.tried: list[Route] = []
 
     def best(self) -> Route:
-        variants, form, sizes = self.variants, self.form, self.variants.sizes
+        variants, sizes = self.variants, self.variants.sizes
+        if variants.relu_layers and not self.goal.is_met_by(variants.model):
+            self._take(variants.tried_relus(self.form, self.options))
+        form = self.form
         if form.precision == "int8" and variants.allows("precision") and variants.method.by_latency:
             floats = replace(form, precision=None)
             in_floats = self._uncut(variants, sizes, floats, self._goal_in(floats))
@@ -95,8 +100,9 @@ class RouteSearch:
                 return in_floats
             self._add(in_floats)
         is_choice = len(sizes) > 1 or (form.precision == "int8" and variants.method.by_latency)
+        is_choice |= bool(form.relu_layers)
         if uncut := self._uncut(variants, sizes, form, self.goal) if is_choice else None:
-            if uncut.size is None and form.precision != "int8":
+            if uncut.size is None and form.precision != "int8" and not form.relu_layers:
                 return uncut
             uncut = self._sparing_layers(self._add(uncut) or uncut)
         else:
@@ -180,7 +186,8 @@ class RouteSearch:
 
     def _same_as(self, plain: Route) -> Route | None:
         """In floats, a route that only reshapes the dense model is the plain one."""
-        if plain.form.precision == "int8" or self.variants.model is not self.baseline.dense:
+        is_changed = self.form.relu_layers or self.variants.model is not self.baseline.dense
+        if is_changed or plain.form.precision == "int8":
             return None
         uncut = (each for each in self.tried if not (each.form.is_drop_in or each.shares))
         return next((each for each in uncut if each.size == plain.size), None)

@@ -3,16 +3,21 @@
 import functools
 from dataclasses import replace
 
+import numpy as np
+
 from onnxprune import tuning
+from onnxprune.channels.trace import left_out
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.form import Form
 from onnxprune.commands.goals.planner import Planner, method_of
 from onnxprune.commands.steps.base import StepResult
+from onnxprune.cuts.activations import UseRelu, slow_activations
 from onnxprune.cuts.base import CUTS, PlanEdit
 from onnxprune.cuts.precision import KeepFloat, worst_layers
 from onnxprune.cuts.resolution import SetSize, ladder, same_aspect
 from onnxprune.errors import InputError
 from onnxprune.evaluation.other_sizes import incomparable
+from onnxprune.graph.layers import layers_of
 from onnxprune.graph.model import Model
 from onnxprune.graph.resize import ResizeError, Sizes, allowed_sizes, image_inputs, resized
 from onnxprune.graph.resize.interface import Size
@@ -95,13 +100,15 @@ class Variants:
         if not self.is_last:
             return cut, {}
         formed, edits = form.formed(self.baseline, cut.model), dict[str, list[PlanEdit]]()
+        if relus := form.relu_layers and form.relu_layers & slow_activations(cut.model):
+            edits["activations"] = [UseRelu(name) for name in sorted(relus)]
         if floats := form.float_layers & {node.name for node in cut.model.graph.nodes}:
             edits["precision"] = [KeepFloat(name) for name in sorted(floats)]
         if size:
             place = "inside" if form.is_drop_in else "input"
             edits["resolution"] = [SetSize(image_inputs(self.model)[0].name, *size, place)]
         lists = [EditList.of(CUTS[kind].listing, own) for kind, own in edits.items()]
-        is_changed = size or form.precision == "int8"
+        is_changed = size or relus or form.precision == "int8"
         notes = [n for n in cut.notes if not (is_changed and isinstance(n, AlreadyMet))]
         every = [edit for own in edits.values() for edit in own]
         result = replace(
@@ -112,6 +119,28 @@ class Variants:
             is_converted=True,
         )
         return result, formed.damages
+
+    @functools.cached_property
+    def relu_layers(self) -> frozenset[str]:
+        """Those in which the request allows a Relu, and where that saves a pass on the target."""
+        baseline, options, method = self.baseline, self.options, self.method
+        is_allowed = "activations" in method.cuts if method.cuts else not method.criterion
+        is_fitted = baseline.scorer and method.repair == "refit" and self.is_last
+        if not (is_allowed and is_fitted and method.by_latency) or baseline.target.includes_cpu:
+            return frozenset()
+        protected = left_out(layers_of(self.model), options.include, options.exclude)
+        return slow_activations(self.model, protected)
+
+    def tried_relus(self, form: Form, gates: GateOptions) -> Form:
+        """`form` with those Relus, if they cost far less than a smaller input would."""
+        if not self.relu_layers:
+            return form
+        baseline, changed = self.baseline, replace(form, relu_layers=self.relu_layers)
+        models = self.model, changed.with_relus(baseline, self.model)
+        before, after = (baseline.retention(model, gates).gated[0] for model in models)
+        saved = 100 * (1 - np.divide(*map(baseline.latency.predict, models[::-1])))
+        log.info("A Relu in the first layer saves %.0f%% of the time.", saved)
+        return changed if after - before < tuning.RELU_DROP_PER_PERCENT * saved else form
 
     def sparing(
         self, form: Form, size: Size | None, damages: dict[str, float], lost: float

@@ -106,7 +106,7 @@ class _Tally:
         return math.prod(round_up(n, block) if axis == 1 else n for axis, n in enumerate(shape))
 
     def layer(self) -> None:
-        kernel, stem = self.kernel, _reads_the_image(self.kernel)
+        kernel, stem = self.kernel, reads_the_image(self.kernel)
         block = TENSOR_CORE_MULTIPLE[self.precision] if kernel.kind in CONVOLUTIONS else 1
         follows = _follows_a_sibling(self.node)
         reads = [self.count(t, IMAGE_CHANNELS if stem else block) for t in kernel.inputs]
@@ -144,7 +144,7 @@ class _Tally:
             depth = taps * round_up(second[1], block)
         if kind == "depthwise":
             self.add("depthwise_macs", positions * filters * taps)
-        elif _reads_the_image(self.kernel):
+        elif reads_the_image(self.kernel):
             self.add("stem_macs", positions * round_up(filters, block) * taps * IMAGE_CHANNELS)
         else:
             prefix = "int8_" * (self.precision == "int8")
@@ -182,7 +182,7 @@ def _writer(tensor: gs.Tensor) -> gs.Node | None:
     return producer(before_rounding(tensor))
 
 
-def _reads_the_image(kernel: Kernel) -> bool:
+def reads_the_image(kernel: Kernel) -> bool:
     """Not the second half of a split layer, however few channels that reads."""
     writer = _writer(kernel.nodes[0].inputs[0])
     return kernel.kind == "stem" and (writer is None or writer.op != "Conv")
