@@ -21,7 +21,7 @@ from onnxprune.evaluation.retention import Retention
 from onnxprune.evaluation.sanity import check_dense
 from onnxprune.evaluation.scoring import Predictions, metric_name, predict
 from onnxprune.evaluation.tasks import choose_task, with_names
-from onnxprune.evaluation.truth import has_labels
+from onnxprune.evaluation.truth import has_labels, true_answers
 from onnxprune.evaluation.witnesses import Witness, witnesses_of
 from onnxprune.graph.blind_spots import blind_spots
 from onnxprune.graph.model import Model
@@ -59,9 +59,10 @@ class Scorer:
         task = task_of(dense, data, options, runtime)
         _check_options(task, data, options)
         classes = options.class_indices(task.class_names)
-        is_checked = options.scale is None and not (
-            data.labelled and has_labels(samples.items, task)
-        )
+        is_labelled = data.labelled and has_labels(samples.items, task)
+        if is_labelled:
+            true_answers(samples.items, task, classes is not None)  # Refuses unknown classes.
+        is_checked = options.scale is None and not is_labelled
         if is_checked:
             check_response(dense, samples.take(_spread(samples)), task, runtime)
         started = time.perf_counter()

@@ -82,6 +82,7 @@ def _class_index(given: str, names: Sequence[str]) -> int:
         return int(given)
     if given.isdecimal() or all(name.isdecimal() for name in names):
         raise InputError(
-            f"The model has no class {given!r}. Give --classes indices from 0 to {len(names) - 1}."
+            f"The model has no class {given!r}. Give --classes indices from 0 to {len(names) - 1}"
+            f"{', or data that names the classes' * (not given.isdecimal())}."
         )
     raise unknown_name("class", given, names)
