@@ -1,155 +1,145 @@
 """Time every command, from the shell and from Python, on small and large inputs.
 
-    ONNXPRUNE_DATA=... python tools/benchmark.py HUB [--models ...] [--images ...] [--commands ...]
+    ONNXPRUNE_DATA=... python tools/benchmark.py HUB [--models ...] [--cases ...] [--commands ...]
 
-A "pass" is the time of 512 plain ONNX Runtime inferences of the dense model, measured just before
-its commands. Each run starts with an empty cache, but for "prune-again", which follows "prune".
-From Python, the time is that of the call alone. Use an idle machine: the whole grid takes hours.
+A cell is the seconds from the shell, the seconds of the Python call that the same run makes, and
+the peak GB. Each run starts with an empty cache, but for "prune-again", which follows "prune".
+The default grid is sized for about ten minutes on two idle cores. A further case such as
+resnet50:512 takes about as long again.
 """
 
 import argparse
-import json
-import statistics
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import onnxruntime as ort
+import av
 from common import data_folder, markdown_table
-from PIL import Image
+from PIL import Image, ImageOps
 from subjects import SUBJECTS, Subject, timed
-
-from onnxprune.graph.load import load
-from onnxprune.graph.runtime import blank_feed
 
 ROOT = Path(__file__).resolve().parent.parent
 MODELS = {"demo_detector": Subject("demo_detector", "shapes", "yolo", "map50_95")}
 MODELS |= {name: SUBJECTS[name] for name in ("yolov5n", "resnet50", "vit_b16")}
-PASS = 512
-# By name: the command and its options. One with `data` or `val` runs for each number of images.
-COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
-    "inspect": ("inspect", {}),
-    "check": ("check", {"target": "orin-nano"}),
-    "probe": ("probe", {"target": "orin-nano", "output": "probe"}),
-    "bench": ("bench", {"seconds": 1}),
-    "prune-weights": ("prune", {"keep_macs": 0.7, "criterion": "l2", "output": "out.onnx"}),
-    "sparsify-weights": ("sparsify", {"sparsity": 0.5, "method": "hsm", "output": "out.onnx"}),
-    "eval": ("eval", {"val": True, "against": True}),
-    "prune-quick": ("prune", {"keep_macs": 0.7, "effort": "quick", "data": True}),
-    "prune": ("prune", {"keep_macs": 0.7, "data": True}),
-    "prune-again": ("prune", {"keep_macs": 0.8, "data": True}),
-    "prune-fps": (
-        "prune",
-        {"speedup": 1.15, "target": "orin-nano", "precision": "int8", "data": True},
-    ),
-    "run": ("run", {"effort": "quick", "data": True}),
-    "sparsify": ("sparsify", {"sparsity": 0.5, "data": True}),
-    "sweep": (
-        "sweep",
-        {"keep_macs": [0.8, 0.6], "effort": "quick", "data": True, "output": "sweep"},
-    ),
-    "recover": ("recover", {"keep_macs": 0.8, "effort": "quick", "steps": 20, "data": True}),
+CASES = ("demo_detector:64", "demo_detector:5120", "yolov5n:512")
+WITHOUT_DATA = {
+    "inspect": "inspect {model}",
+    "check": "check {model} --target orin-nano",
+    "probe": "probe {model} --target orin-nano -o {out}",
+    "bench": "bench {model} --seconds 1",
+    "prune-weights": "prune {model} --keep-macs 0.7 --criterion l2 -o {out}.onnx",
+    "sparsify-weights": "sparsify {model} --sparsity 0.5 --method hsm -o {out}.onnx",
 }
-CALL = """
-import json, sys, time, onnxprune
-function, started = getattr(onnxprune, sys.argv[1]), time.perf_counter()
-function(*sys.argv[3:], **json.loads(sys.argv[2]))
-print(time.perf_counter() - started)
+JOB = "--data {images} --max-drop 100 -o {out}.onnx"
+WITH_DATA = {
+    "eval": "eval {model} --against {model} --val {images}",
+    "prune-quick": f"prune {{model}} --keep-macs 0.7 --effort quick {JOB}",
+    "prune": f"prune {{model}} --keep-macs 0.7 {JOB}",
+    "prune-again": f"prune {{model}} --keep-macs 0.8 {JOB}",
+    "prune-video": "prune {model} --speedup 1.1 --target orin-nano --reshape --precision int8 "
+    f"--effort quick {JOB.replace('images', 'video')}",
+    "run": f"run bmiprune {{model}} --effort quick {JOB}",
+    "sparsify": f"sparsify {{model}} --sparsity 0.5 --effort quick {JOB}",
+    "sweep": f"sweep {{model}} --keep-macs 0.8,0.6 --effort quick {JOB.removesuffix('.onnx')}",
+    "recover": f"recover {{model}} --keep-macs 0.8 --effort quick --steps 20 {JOB}",
+}
+# The command line, with a clock around the library function that it calls.
+CLOCKED = """
+import sys, time, onnxprune
+from onnxprune.cli.main import main
+function, seconds = getattr(onnxprune, sys.argv[1]), []
+def clocked(**options):
+    started = time.perf_counter()
+    result = function(**options)
+    seconds.append(time.perf_counter() - started)
+    return result
+setattr(onnxprune, sys.argv[1], clocked)
+status = main()
+print(*seconds)
+sys.exit(status)
 """
 
 
-def pass_seconds(model: Path) -> float:
-    session, feed, times = ort.InferenceSession(model), blank_feed(load(model)), []
-    for _ in range(40):
-        started = time.perf_counter()
-        session.run(None, feed)
-        times.append(time.perf_counter() - started)
-    return PASS * statistics.median(times)
-
-
-def images_of(subject: Subject, count: int, scratch: Path) -> Path:
+def images_of(subject: Subject, count: int, folder: Path) -> Path:
     """The calibration images, and then crops of them, so that no two files are alike."""
-    folder = scratch / f"{subject.images}{count}"
-    if not folder.exists() and subject.images == "shapes":
+    if subject.images == "shapes":
         timed([ROOT / "models" / "demo_pictures.py", folder, "--count", count])
-    elif not folder.exists():
-        folder.mkdir()
-        sources = sorted(subject.calibration.rglob("*.jpg"))
-        for number in range(count):
-            margin, index = divmod(number, len(sources))
-            if not margin:
-                (folder / f"{number:05}.jpg").symlink_to(sources[index].resolve())
-                continue
-            with Image.open(sources[index]) as image:
-                image.crop((margin, margin, *image.size)).save(folder / f"{number:05}.jpg")
+        return folder
+    folder.mkdir()
+    sources = sorted(subject.calibration.rglob("*.jpg"))
+    for number in range(count):
+        margin, index = divmod(number, len(sources))
+        if not margin:
+            (folder / f"{number:05}.jpg").symlink_to(sources[index].resolve())
+            continue
+        with Image.open(sources[index]) as image:
+            image.crop((margin, margin, *image.size)).save(folder / f"{number:05}.jpg")
     return folder
 
 
-def measure(route: str, command: str, model: Path, options: dict, cache: Path) -> dict[str, float]:
-    inputs = ["bmiprune", model] if command == "run" else [model]
-    if route == "python":
-        output, costs = timed(["-c", CALL, command, json.dumps(options), *inputs], cache)
-        return costs | {"seconds": float(output.split()[-1])}
-    words = []
-    for name, value in options.items():
-        text = ",".join(map(str, value)) if isinstance(value, list) else value
-        words += [f"--{name.replace('_', '-')}", text]
-    return timed(["-m", "onnxprune", command, *inputs, *words], cache)[1]
+def video_of(images: Path, path: Path) -> Path:
+    """The middle of each image, as a 16:9 frame."""
+    files = sorted(file for file in images.rglob("*") if file.suffix in (".jpg", ".png"))
+    with Image.open(files[0]) as first:
+        size = first.width // 32 * 32, first.width // 32 * 18
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 25, {"preset": "ultrafast", "g": "10"})
+        stream.cctx.width, stream.cctx.height = size
+        for file in files:
+            with Image.open(file) as image:
+                frame = av.VideoFrame.from_image(ImageOps.fit(image.convert("RGB"), size))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
 
 
-def rows_of(subject: Subject, given: argparse.Namespace, scratch: Path) -> Iterator[list[object]]:
-    own = ROOT / "models" / f"{subject.name}.onnx"
-    model = own if own.exists() else subject.path(given.hub)
-    one_pass = pass_seconds(model)
-    for route in given.routes:
-        for name in given.commands:
-            command, settings = COMMANDS[name]
-            source = next((key for key in ("data", "val") if key in settings), None)
-            for count in given.images if source else [0]:
-                options = dict(settings)
-                if source:
-                    options |= {"preprocess": subject.preprocess}
-                    options[source] = str(images_of(subject, count, scratch))
-                if source == "data":
-                    options = {"output": "out.onnx"} | options
-                    options |= {"max_drop": 100}
-                    options |= {"samples": count} if given.all_images else {}
-                if "against" in options:
-                    options["against"] = str(model)
-                case = scratch / f"{subject.name} {route} {name.removesuffix('-again')} {count}"
-                case.mkdir(exist_ok=True)
-                if "output" in options:
-                    options["output"] = str(case / options["output"])
-                seconds, peak = measure(route, command, model, options, case).values()
-                figures = f"{seconds:.2f}", f"{seconds / one_pass:.2f}", f"{peak:.2f}"
-                yield [subject.name, name, route, count or "", *figures]
+def column(case: str, commands: dict[str, str], hub: Path) -> list[str]:
+    """`case` is a model's name, with a number of images after a colon if the commands take data."""
+    name, _, count = case.partition(":")
+    subject, own = MODELS[name], ROOT / "models" / f"{name}.onnx"
+    paths, more, cells = {"model": own if own.exists() else subject.path(hub)}, [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        if count:
+            paths["images"] = images_of(subject, int(count), Path(scratch, "images"))
+            paths["video"] = video_of(paths["images"], Path(scratch, "video.mp4"))
+            more = ["--preprocess", subject.preprocess]
+        for title, line in commands.items():
+            words = [word.format(out=Path(scratch, title), **paths) for word in line.split()]
+            cache = Path(scratch, "cache", title.removesuffix("-again"))
+            output, costs = timed(["-c", CLOCKED, *words, *more], cache)
+            call = float(output.split()[-1])
+            cells.append(f"{costs['seconds']:.1f} / {call:.1f} ({costs['peak_gb']:.1f})")
+            print("Measured:", case, title, cells[-1], file=sys.stderr)
+    return cells
+
+
+def print_table(cases: Sequence[str], commands: dict[str, str], given: argparse.Namespace) -> None:
+    if chosen := {title: line for title, line in commands.items() if title in given.commands}:
+        columns = [column(case, chosen, given.hub) for case in cases]
+        print(markdown_table(["command", *cases], zip(chosen, *columns, strict=True)), end="\n\n")
+
+
+def case_of(text: str) -> str:
+    name, _, count = text.partition(":")
+    if name not in MODELS or not count.isdecimal():
+        raise argparse.ArgumentTypeError(f"give MODEL:IMAGES, with one of {', '.join(MODELS)}")
+    return text
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("hub", type=Path, help="where models/export_hub.py wrote its models")
-    for name, choices in {
-        "models": MODELS,
-        "commands": COMMANDS,
-        "routes": ("shell", "python"),
-    }.items():
+    for name, choices in {"models": MODELS, "commands": WITHOUT_DATA | WITH_DATA}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices))
-    parser.add_argument("--images", nargs="+", type=int, default=[64, 512, 5120])
-    parser.add_argument("--all-images", action="store_true", help="calibrate on all of them")
+    parser.add_argument(
+        "--cases", nargs="+", type=case_of, default=CASES, help="for the commands that take data"
+    )
     given = parser.parse_args()
     data_folder()
-    seconds, peak = timed(["-m", "onnxprune", "--help"])[1].values()
-    rows = [["", "--help", "shell", "", f"{seconds:.2f}", "", f"{peak:.2f}"]]
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in given.models:
-            for row in rows_of(MODELS[name], given, Path(scratch)):
-                print("Measured:", *row, file=sys.stderr)
-                rows.append(row)
-    header = ["model", "command", "from", "images", "seconds", "passes", "GB"]
-    print(markdown_table(header, rows, left=3))
+    print(f"`--help` takes {timed(['-m', 'onnxprune', '--help'])[1]['seconds']:.2f} s.\n")
+    print_table(given.models, WITHOUT_DATA, given)
+    print_table(given.cases, WITH_DATA, given)
 
 
 if __name__ == "__main__":
