@@ -54,6 +54,8 @@ class Calibration:
     """The layers whose outputs are measured too, to be split or thinned."""
     cache_key: object = None
     """What `directions` depends on. With one, findings are kept for later runs."""
+    on_start: "Callable[[Calibration, bool], None] | None" = None
+    """Called once, as the long work begins, with whether that includes the analysis."""
 
     @functools.cached_property
     def blocks(self) -> dict[str, FusedLayer]:
@@ -125,6 +127,7 @@ class Calibration:
 
     @functools.cached_property
     def moments(self) -> StoredMoments:
+        self._start(analyses=True)
         sites = dict.fromkeys(site for group in self.sites for site in group)
         every: list[Site | SplitSite] = [*sites, *self.layer_sites.values()]
         return self._passes.moments(every, range(len(self.halves[0])))
@@ -157,6 +160,7 @@ class Calibration:
         # The repair needs the memory more, and what it needs of the moments is small.
         _ = self.curvatures
         vars(self).pop("moments", None)
+        self._start(analyses=False)
         references, count = self.blank_references(), len(self.views)
         exposed = [name for each in references.values() for name in each.tensors]
         weighted = [r.block for r in references.values() if self.positions_differ]
@@ -193,6 +197,11 @@ class Calibration:
     def remembered(self, measure: Callable[[], Arrays], *key: object) -> Arrays:
         """`measure`, or what it gave in an earlier run on the same model, data and settings."""
         return measure() if self.cache_key is None else cached([*self._identity, *key], measure)
+
+    def _start(self, analyses: bool) -> None:
+        if self.on_start and "has_started" not in vars(self):
+            vars(self)["has_started"] = True
+            self.on_start(self, analyses)
 
     @functools.cached_property
     def _identity(self) -> list[object]:

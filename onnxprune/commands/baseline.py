@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from onnxprune.calibration.calibration import Calibration
 from onnxprune.calibration.effort import EFFORTS, Effort
-from onnxprune.calibration.forecast import forecast
+from onnxprune.calibration.forecast import announce
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.channels.trace import left_out
 from onnxprune.commands.base import runtime_of
@@ -43,7 +43,6 @@ from onnxprune.targets.latency.source import latency_model
 from onnxprune.targets.target import Target, resolve
 
 MEMORY_SHARE = 0.6
-LONG_RUN_SECONDS = 45
 MOST_TRAINING_SAMPLES = 50_000
 
 
@@ -189,13 +188,8 @@ class Baseline:
             or bool(places_of(model)),
             protected=frozenset(left_out(layers_of(model), layers.include, layers.exclude)),
             cache_key=damage,
+            on_start=functools.partial(announce, at_most_seconds=scorer.inference_seconds),
         )
-        seconds, memory = forecast(calibration, scorer.inference_seconds)
-        if seconds > LONG_RUN_SECONDS and model.input_shapes == self.dense.input_shapes:
-            log.info(
-                "An analysis and a repair take about %.0f min and up to %.1f GB of memory here.",
-                *(max(1, seconds / 60), memory / 1e9),
-            )
         return Evidence(channels, calibration, damage.task)
 
     def retention(self, model: Model, gates: GateOptions) -> Retention:

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from onnxprune import tuning
-from onnxprune.calibration import backprop
-from onnxprune.calibration.forecast import forecast
+from onnxprune.calibration import backprop, forecast
 from onnxprune.calibration.positions import Patches, columns, pick
 from onnxprune.calibration.spill import SpillStore
 from onnxprune.cuts.channels import group_curve
@@ -101,7 +100,20 @@ def test_statistics_that_do_not_fit_take_further_passes_to_the_same_result(monke
 
 def test_the_forecast_follows_the_time_of_an_inference_and_keeps_to_the_memory():
     calibration = evidence_of(small_network(), pictures(24), task="features").calibration
-    (seconds, memory), (slower, _) = forecast(calibration, 0.01), forecast(calibration, 0.03)
-    assert slower == pytest.approx(3 * seconds)
-    assert seconds > 0.01 * len(calibration.views)
-    assert memory <= calibration.memory_bytes
+    seconds, slower = (forecast.seconds_of(calibration, True, each, 0) for each in (0.01, 0.03))
+    assert slower == pytest.approx(3 * seconds, rel=0.05)
+    assert seconds > forecast.seconds_of(calibration, False, 0.01, 0) > 0.01 * 24
+    assert forecast.bytes_of(calibration) <= calibration.memory_bytes
+
+
+def test_a_forecast_comes_once_and_only_for_work_that_is_done(caplog, monkeypatch):
+    monkeypatch.setattr(forecast, "LONG_SECONDS", 0)
+    with caplog.at_level(logging.INFO, "onnxprune"):
+        fresh, other = (
+            evidence_of(small_network(), pictures(24), task="features").calibration
+            for _ in range(2)
+        )
+        assert "about" not in caplog.text
+        _ = fresh.moments, fresh.references, other.references
+    told = [line.split(" about")[0] for line in caplog.messages if " about " in line]
+    assert told == ["This analysis and its repair take", "This repair takes"]
