@@ -146,8 +146,9 @@ def _accuracy(outcome: Outcome) -> Iterator[Section]:
         return
     truth = "their labels" if kept.labelled else "the dense model's answers, for want of labels"
     scores = [f"{kept.dense:.3f}", f"{kept.pruned:.3f}"]
-    rows = [[kept.metric, *scores, f"{kept.drop:.1f}", _span(kept.drop_low, kept.drop_high)]]
-    rows += [
+    title = kept.metric + ", against the dense model (not gated)" * kept.is_estimated
+    plain = [title, *scores, f"{kept.drop:.1f}", _span(kept.drop_low, kept.drop_high)]
+    rows = [
         [
             f"{each.metric}, {BASES[each.basis]}",
             "",
@@ -157,6 +158,7 @@ def _accuracy(outcome: Outcome) -> Iterator[Section]:
         ]
         for each in [kept.figure] * kept.is_estimated + kept.beside
     ]
+    rows.insert(len(rows) if kept.is_estimated else 0, plain)
     if at := kept.at_threshold:
         for name in ("precision", "recall"):
             pair = (f"{getattr(at, side + name):.3f}" for side in ("dense_", ""))

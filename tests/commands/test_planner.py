@@ -71,3 +71,9 @@ def test_a_milder_goal_comes_from_the_same_analysis(common, monkeypatch):
     monkeypatch.setattr(Baseline, "evidence", lambda *_: pytest.fail("analysed again"))
     milder = RouteSearch(variants, replace(options, keep_macs=0.8)).best()
     assert 0.75 < count_macs(milder.cut) / count_macs(baseline.dense) <= 0.8
+
+
+def test_a_missed_gate_names_a_share_that_passes_it(common):
+    request = {**common, "max_drop": 40, "criterion": "l2", "budget": "uniform"}
+    with pytest.raises(onnxprune.GoalMissedError, match=r"--keep-macs 0\.\d+ passes it"):
+        onnxprune.prune(DETECTOR, keep_macs=0.1, **request)

@@ -26,8 +26,8 @@ from onnxprune.targets.latency.estimate import file_ms
 
 # Each costs a repair or a fit of INT8, so they aim well inside the gate.
 TRIALS, AIM = 2, 0.7
-# A trial has to promise this much more speed than the best so far.
-WORTH_A_TRIAL = 1.05
+# A trial has to promise this much more speed than the best so far, or this much less of the size.
+WORTH_A_TRIAL, LEAST_STEP = 1.05, 0.03
 LEAST_SPEEDUP = 1.01
 # What cannot be reached at all is taken to lose this many times what the gate allows.
 HOPELESS_LOAD = 8.0
@@ -49,15 +49,17 @@ def advice_after(variants: Variants, options: PruneOptions, outcome: Outcome) ->
 
 def _milder_share(variants: Variants, options: PruneOptions, kept: Retention) -> str:
     goal, value = options.goal, getattr(options, options.goal)
-    trials = [Trial(1 - value, _load(kept, options))]
+    trials, passed = [Trial(1 - value, _load(kept, options))], None
     with contextlib.suppress(GoalMissedError):
-        while len(trials) <= TRIALS and trials[-1].saving > 0.01:
-            milder = float(f"{1 - (next_saving(trials, 1, AIM) or 0):.3g}")
+        while len(trials) <= TRIALS and (saving := next_saving(trials, 1, AIM)):
+            if saving < max(trial.saving * (trial.load <= 1) for trial in trials) + LEAST_STEP:
+                break
+            milder = float(f"{1 - saving:.3g}")
             _, kept = _tried(variants, options, milder)
             if not _misses(kept, options):
-                return f"{flag(goal)} {milder:g} passes it, with a drop of {kept.gated[0]:.1f}%."
+                passed = f"{flag(goal)} {milder:g} passes it, with a drop of {kept.gated[0]:.1f}%."
             trials.append(Trial(1 - (value := milder), _load(kept, options)))
-    return (
+    return passed or (
         f"Even {flag(goal)} {value:g} drops {kept.gated[0]:.1f}%. "
         "Allow a larger --max-drop, or train with `onnxprune recover`."
     )

@@ -98,7 +98,7 @@ class SpeedGoal:
         def speed(ms: float) -> str:
             return f"{1000 * self._frames / ms:.4g} fps" if self.options.fps else f"{ms:.3g} ms"
 
-        levers = ["--reshape"] * (not self.options.reshape)
+        levers = ["--reshape"] * (not (self.options.reshape or self.options.channels_only))
         levers += ["--precision int8"] * could_add_int8(self.baseline.target)
         return (
             f"{speed(self._wanted_ms)} on {self.baseline.target} is out of reach: the model runs "
