@@ -28,6 +28,8 @@ RATES = {
     "target_latency_ms": "estimated for the target",
     "cpu_latency_ms": "measured on this CPU",
 }
+TABLED = "from timings of the board"
+TABLED_AT_ANOTHER_SIZE = "estimated from timings of the board at another input size"
 
 
 @dataclass
@@ -144,9 +146,10 @@ class Outcome(Result):
     def _latencies(self) -> Iterator[tuple[float, float, str]]:
         for name, how in RATES.items():
             old, new = getattr(self.before, name), getattr(self.after, name, None)
-            is_tabled = name == "target_latency_ms" and not self.before.target_latency_range
+            if name == "target_latency_ms" and not self.before.target_latency_range:
+                how = TABLED_AT_ANOTHER_SIZE if self.notes.get("input_size") else TABLED
             if old and new:
-                yield old, new, "from timings of the board" if is_tabled else how
+                yield old, new, how
 
     def speed_lines(self) -> list[str]:
         lines = [f"The model alone goes {rate}." for rate in [self.frame_rate()] if rate]
