@@ -21,12 +21,16 @@ TOKEN_STAGES = (1 / 3, 7 / 12, 5 / 6)
 BLUR_POWER = 1.5
 # By effort: how many times too slow each larger size is that the cuts are asked to make up for.
 STRETCHES = {
-    "quick": (1.05,),
-    "normal": (1.05, 1.12, 1.3, 1.7),
-    "best": (1.03, 1.06, 1.12, 1.25, 1.5, 2.0, 3.0),
+    "quick": (1.025,),
+    "normal": (1.025, 1.06, 1.12, 1.3, 1.7),
+    "best": (1.025, 1.06, 1.12, 1.25, 1.5, 2.0, 3.0),
 }
+# Points of score that a larger size has to promise, uncut, to be worth an analysis and a repair.
+LEAST_ROUTE_GAIN = 0.5
 # The share of the cuts' damage that minutes of training win back, where it is not the usual one.
 HEALING, HEALING_BY_TASK = 0.5, {"classification": 0.25}
+# Of a training that starts in floats: the share at its end that goes through the rounding.
+INT8_TRAINING_SHARE = 0.3
 
 # What an error in the outputs costs.
 

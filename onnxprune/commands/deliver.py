@@ -40,6 +40,7 @@ from onnxprune.version import __version__
 # They say where files are or how fast to work, and would make equal results differ.
 NOT_SETTINGS = {"model", "output", "data", "val", "report", "plan", "save_plan", "latency_table"}
 NOT_SETTINGS |= {"teacher", "pruned", "pipeline", "threads", "max_memory", "provider", "board"}
+NOT_SETTINGS |= {"larger_teacher"}
 
 
 def outcome_of(baseline: Baseline, options: JobOptions, chosen: Mapping[str, Any]) -> Outcome:

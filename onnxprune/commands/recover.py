@@ -6,6 +6,7 @@ from pathlib import Path
 from onnxprune.commands.base import command
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.deliver import deliver, outcome_of, perform
+from onnxprune.commands.steps.teaching import Teaching
 from onnxprune.commands.steps.train import recovery_steps
 from onnxprune.errors import InputError
 from onnxprune.graph.load import load
@@ -23,6 +24,7 @@ def recover(options: RecoverOptions) -> Outcome:
     teacher = options.pruned if options.teacher is None else options.teacher
     with Baseline.opened(teacher, options, steps.label_weights) as baseline:
         student = None if options.teacher is None else _student(options, baseline.dense)
+        Teaching(baseline, options)  # Refuses a wrong --larger-teacher before any cut.
         minutes = options.total_minutes
         outcome = outcome_of(baseline, options, {"minutes": minutes} if minutes else {})
         return deliver(

@@ -1,5 +1,6 @@
 """Boxes: their overlap, and non-maximum suppression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,12 @@ class Detections:
 
     def above(self, conf: float) -> "Detections":
         return self[self.scores >= conf]
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    """Their boxes, scores and classes."""
+    columns = zip(*((part.boxes, part.scores, part.classes) for part in parts), strict=True)
+    return Detections(*map(np.concatenate, columns))
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:

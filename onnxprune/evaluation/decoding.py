@@ -76,17 +76,17 @@ def _candidates(outputs: Feed, task: Task, head: int) -> tuple[np.ndarray, ...]:
         scores, chances = scores[rows], chances[rows]
     if classes.encoding == "plain":
         indices = np.nan_to_num(chances[:, 0], nan=-1).round().astype(int)
-        return rows, _corners(boxes, rows, outputs, task, head), scores, indices
+        return rows, corners_of(boxes, rows, outputs, task, head), scores, indices
     chances = classes.probabilities(chances)
     if task.background is not None:
         chances = chances * (np.arange(chances.shape[1]) != task.background)
     scores = scores * chances.max(axis=1)
     likely = np.flatnonzero(scores > LOWEST_SCORE)
-    corners = _corners(boxes, rows[likely], outputs, task, head)
+    corners = corners_of(boxes, rows[likely], outputs, task, head)
     return rows[likely], corners, scores[likely], chances[likely].argmax(axis=1)
 
 
-def _corners(
+def corners_of(
     table: np.ndarray, rows: np.ndarray, outputs: Feed, task: Task, head: int
 ) -> np.ndarray:
     field, values = task.fields("box")[head], table[rows].astype(np.float32)

@@ -32,6 +32,11 @@ class RecoverOptions(JobOptions, MethodOptions, SpeedOptions):
     pruned: Any
     _: KW_ONLY
     teacher: Any = option("the dense model (default with a goal: the model given)", "DENSE")
+    larger_teacher: Any = option(
+        "a more accurate classifier or detector to learn from, with the dense model's classes and "
+        "preprocessing",
+        "MODEL",
+    )
     minutes: float | None = option(
         f"time to train for, in all (default: {DEFAULT_MINUTES})", "N", parse=float, check=POSITIVE
     )
@@ -42,8 +47,8 @@ class RecoverOptions(JobOptions, MethodOptions, SpeedOptions):
         check=COUNT,
     )
     label_weight: float | None = option(
-        "the labels' share of a classifier's loss: 0 ignores them, 1 is plain fine-tuning "
-        "(default: up to 0.5, by how many there are)",
+        "the labels' weight against the teacher, for a classifier or detector: 0 ignores them, 1 "
+        "is plain fine-tuning (default: up to 0.5, by how many there are)",
         "F",
         parse=float,
         check=FRACTION,

@@ -15,8 +15,11 @@ from onnxprune.evaluation.truth import has_labels, true_answers
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Runtime
 from onnxprune.progress import log
+from onnxprune.recovery.correction import can_be_corrected
+from onnxprune.recovery.objects import KnownObjects
 
 LABELS_CHECKED = 16
+MOST_LABEL_WEIGHT = 0.5
 LABELS_PER_CLASS_FOR_HALF_WEIGHT = 100
 
 
@@ -33,13 +36,17 @@ class TrainingConfig:
     classes: Sequence[int] | None = None
     class_weights: Sequence[float] | None = None
     label_weight: float = 0.0
-    """The labels' share of a classifier's loss."""
+    """The labels' share of a classifier's loss, or of the vote on a detector's `objects`."""
     batch: int | None = None
     device: str = "auto"
     seed: int = 0
     runtime: Runtime = field(default_factory=Runtime)
     checkpoints: Path | None = None
     """A folder in which the run keeps its state, and looks for it."""
+    objects: KnownObjects | None = None
+    """Of all `samples` and `watched`, to correct a detector's teacher by."""
+    has_own_temperature: bool = False
+    """Whether a classifier's logits are on another scale than its teacher's, as at another size."""
 
     def __post_init__(self) -> None:
         if not (self.steps or self.minutes):
@@ -71,14 +78,17 @@ def weight_of_labels(asked: float | None, scorer: Scorer) -> float:
     task, samples, watched = scorer.task, scorer.data.calibration, scorer.data.held_out.items
     if asked == 0:
         return 0.0
-    if task.kind != "classification" or not has_labels([*samples.items, *watched], task):
+    can_learn = task.kind == "classification" or (can_be_corrected(task) and samples.are_images)
+    if not can_learn or not has_labels([*samples.items, *watched], task):
         if asked:
             raise InputError(
-                "--label-weight needs a classifier and a class for every sample of --data and "
-                "--val. Give such data, or drop the option."
+                "--label-weight needs a classifier, or a detector with no NMS or TopK of its own, "
+                "and labels for every sample of --data and --val. Give such data, or drop the "
+                "option."
             )
         return 0.0
-    true_answers([*samples.items, *watched], task)  # Refuses a class that the model lacks.
+    # Refuses a class that a classifier lacks.
+    true_answers([*samples.items, *watched], task, only_known=True)
     if asked is not None:
         return asked
     some = samples.first(LABELS_CHECKED)
@@ -87,8 +97,10 @@ def weight_of_labels(asked: float | None, scorer: Scorer) -> float:
     except InputError:
         log.warning("The labels of --data do not fit the teacher, so they are not trained on.")
         return 0.0
+    if task.kind == "detection":
+        return MOST_LABEL_WEIGHT
     each = len(samples.items) / len(task.class_names)
-    return round(0.5 * each / (each + LABELS_PER_CLASS_FOR_HALF_WEIGHT), 2)
+    return round(MOST_LABEL_WEIGHT * each / (each + LABELS_PER_CLASS_FOR_HALF_WEIGHT), 2)
 
 
 def require_torch() -> None:

@@ -42,6 +42,8 @@ class TaskLoss:
     label_weight: float = 0.0
     class_weights: Sequence[float] | None = None
     """Of a detector's objects, as in `Damage`."""
+    logit_gain: float = 1.0
+    """On the student's competing scores."""
 
     def __call__(self, mine: Tensors, theirs: Tensors, labels: Tensor | None = None) -> Tensor:
         damage = Damage(self.task, self.classes)
@@ -68,7 +70,7 @@ class TaskLoss:
             found, true = (functional.pad(_logits(part, x), (1, 0)) for x in (found, true))
         else:
             found, true = _logits(part, found), _logits(part, true)
-        hard = found.new_zeros(())
+        found, hard = found * self.logit_gain, found.new_zeros(())
         if labels is not None and self.label_weight:
             losses = functional.cross_entropy(
                 found[:, 0], labels, ignore_index=NO_LABEL, reduction="sum"

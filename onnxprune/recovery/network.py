@@ -18,6 +18,7 @@ from onnxprune.graph.operators import ELEMENTWISE, swish_input
 from onnxprune.graph.runtime import Feed, Runtime, Session, blank_feed
 from onnxprune.graph.weights import Weight
 from onnxprune.recovery.operators.table import OPERATORS, Function, as_tensor, cannot_run
+from onnxprune.recovery.rounding import Pairs
 
 Tensors = dict[str, Tensor]
 
@@ -25,6 +26,7 @@ ON_IMAGES = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "BatchNormalizat
 ON_IMAGES |= {"InstanceNormalization", "GroupNormalization", "DepthToSpace", "SpaceToDepth"}
 ON_IMAGES |= {"Pad", "Resize", "Upsample"}
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+RANGES = "ranges of the activations"
 CPU = torch.device("cpu")
 
 
@@ -62,12 +64,19 @@ class Network:
                 nodes.append(node)
         needed = ancestors([tensors[name] for name in wanted], known=tensors.keys() - live)
         self.nodes = [node for node in nodes if node.name in needed]
+        self._pairs = Pairs(self.nodes, self._varying - set(self.wanted))
         self._steps = self._plan()
         fixed = [t for name, t in tensors_of(self.nodes).items() if name not in live]
         self._fixed = {name: self._placed(v) for name, v in _values(model, fixed).items()}
         self.parameters = {
             name: self._placed(tensors[name].values).float().requires_grad_() for name in trained
         }
+        if self._pairs.scales:
+            gains = torch.ones(len(self._pairs.scales), device=device)
+            is_learned = bool(trained) and self._pairs.can_change
+            (self.parameters if is_learned else self._fixed)[RANGES] = gains.requires_grad_(
+                is_learned
+            )
 
     def __call__(self, batch: Mapping[str, Tensor], parameters: Tensors | None = None) -> Tensors:
         values = {**self._fixed, **(parameters or self.parameters), **batch}
@@ -90,7 +99,11 @@ class Network:
         model = self.model.copy()
         constants = {constant.name: constant for constant in model.constants()}
         for name, values in (parameters or self.parameters).items():
-            Weight(constants[name], ()).write(values.detach().cpu().numpy().copy())
+            array = values.detach().cpu().numpy().copy()
+            if name == RANGES:
+                self._pairs.write(constants, array)
+            else:
+                Weight(constants[name], ()).write(array)
         return model
 
     def _placed(self, values: np.ndarray) -> Tensor:
@@ -107,6 +120,8 @@ class Network:
                 step = Operation(
                     torch.nn.functional.silu, steps.pop(gate.name).inputs, step.outputs
                 )
+            elif pair := self._pairs.ending_at.get(node.name):
+                step = Operation(pair, [steps.pop(pair.start).inputs[0], RANGES], step.outputs)
             elif node.op == "Relu" and self._is_disposable(node.inputs[0]):
                 step.function = torch.relu_
             elif Layer.of(node) and node.name not in before_a_layer:

@@ -18,13 +18,15 @@ from onnxprune.progress import log
 from onnxprune.recovery.checkpoint import Checkpoint
 from onnxprune.recovery.config import LossPoint, Trained, TrainingConfig
 from onnxprune.recovery.distillation import Distillation
-from onnxprune.recovery.network import Network, Tensors
+from onnxprune.recovery.network import RANGES, Network, Tensors
 from onnxprune.recovery.optimiser import Optimiser
 from onnxprune.recovery.trainable import zeros_of
 from onnxprune.recovery.views import Batch
 
 # The share of the loss that a step promises to remove, before the schedule and the search.
 BASE_RATE = 0.8
+# Much of the loss against a teacher that sees more can never be removed.
+UNLIKE_TEACHER_RATE = 0.5
 # A ruined model's loss falls fast at any rate, which is no reason to keep doubling it.
 MOST_RATE_FACTOR = 2.0
 OBSERVED_FIRST = 8
@@ -107,6 +109,8 @@ class Run:
             "batch": distillation.views.size,
             "training_samples": len(distillation.views.items),
             "label_weight": distillation.task_loss.label_weight,
+            "known_objects": known.count if (known := self.config.objects) else 0,
+            "learned_scales": len(self.weights.get(RANGES, ())),
             "inner_tensors": [tap.name for tap in distillation.taps],
         }
         self.progress, self.checkpoint = Progress(), None
@@ -115,6 +119,7 @@ class Run:
             more = (
                 self.setup,
                 regulariser,
+                self.config.objects and self.config.objects.fingerprint(),
                 list(map(distillation.views.label_of, distillation.views.items)),
             )
             self.checkpoint = Checkpoint.of(folder, models, self.config, *more)
@@ -172,6 +177,7 @@ class Run:
             progress.highest_loss = min(progress.highest_loss, progress.loss)
         if progress.step > OBSERVED_FIRST:
             schedule = min(done / WARM_UP, 1 - done) * progress.rate_factor * BASE_RATE
+            schedule *= UNLIKE_TEACHER_RATE if self.config.has_own_temperature else 1
             optimiser.step(gradients, schedule * min(progress.loss, progress.highest_loss))
             for name, weight in self.weights.items():
                 self.average[name].lerp_(weight.detach(), 1 / (1 + AVERAGED_SHARE * progress.step))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, product
 
 import numpy as np
@@ -10,19 +10,28 @@ from PIL import Image, ImageOps
 
 from onnxprune.data.edits import Edit
 from onnxprune.data.items import ImageItem, Item
+from onnxprune.evaluation.boxes import Detections, areas, joined
 from onnxprune.graph.runtime import Feed
 from onnxprune.prefetch import prefetched
 from onnxprune.recovery.losses import NO_LABEL
+from onnxprune.recovery.objects import KnownObjects
 
 MOSAIC_SHARE = 0.75
 MOSAIC_ZOOM = (0.6, 1.4)
 BLEND_SHARE = 0.75
+# What a crop leaves of an object may or may not count as one. Of a faint one, it does not.
+LEAST_VISIBLE, FAINT = 0.7, 0.15
 
 
 @dataclass(frozen=True)
-class Batch:
-    feeds: list[Feed]
-    labels: list[int]
+class View:
+    feed: Feed
+    label: int = NO_LABEL
+    objects: Detections | None = None
+    """In the pixels of the input."""
+
+
+Batch = list[View]
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Views:
     """Whether a view may be tiled from four images, which leaves no padding to train on."""
     blends: bool
     """Whether a view may be a mix of two, so that a few images cannot be learned by heart."""
+    known: KnownObjects | None = None
 
     def batch(self, step: int) -> Batch:
         random = np.random.default_rng([self.seed, 1, step])
@@ -43,8 +53,7 @@ class Views:
             epoch: np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.items))
             for epoch in {epoch for epoch, _ in places}
         }
-        views = [self._view(self.items[orders[epoch][place]], random) for epoch, place in places]
-        return Batch([feed for feed, _ in views], [label for _, label in views])
+        return [self._view(self.items[orders[epoch][place]], random) for epoch, place in places]
 
     def stream(self, start: int, workers: int) -> Generator[Batch, None, None]:
         return prefetched(self.batch, count(start), workers)
@@ -52,35 +61,70 @@ class Views:
     def label_of(self, item: Item) -> int:
         return item.label if self.labelled and isinstance(item.label, int) else NO_LABEL
 
-    def _view(self, item: Item, random: np.random.Generator) -> tuple[Feed, int]:
+    def plain(self, item: Item) -> View:
+        objects = self._objects(item)
+        if objects is not None and item.placement:
+            objects = replace(objects, boxes=item.placement.to_input(objects.boxes))
+        return View(item.feed(), self.label_of(item), objects)
+
+    @property
+    def _mirrors(self) -> bool:
+        return not self.known or self.known.survive_mirroring
+
+    def _objects(self, item: Item) -> Detections | None:
+        return self.known.of(item) if self.known else None
+
+    def _view(self, item: Item, random: np.random.Generator) -> View:
         if not isinstance(item, ImageItem):
-            return item.feed(), self.label_of(item)
+            return self.plain(item)
         if self.mosaics and random.random() < MOSAIC_SHARE:
             others = [self.items[i] for i in random.integers(len(self.items), size=3)]
             tiles = [item, *(x if isinstance(x, ImageItem) else item for x in others)]
-            return item.inputs.feed(_mosaic(tiles, random)), NO_LABEL
+            return self._mosaic(tiles, random)
         if self.blends and random.random() < BLEND_SHARE:
             other, share = self.items[int(random.integers(len(self.items)))], random.random()
             if isinstance(other, ImageItem):
                 pair = (x.edited(Edit.random(random)).image() for x in (item, other))
                 frames = (ImageOps.fit(image, item.inputs.frame) for image in pair)
-                return item.inputs.feed(Image.blend(next(frames), next(frames), share)), NO_LABEL
+                return View(item.inputs.feed(Image.blend(next(frames), next(frames), share)))
         edit = Edit.random(random)
+        edit = replace(edit, flip=edit.flip and self._mirrors)
+        seen, objects = item.edited(edit), self._objects(item)
+        if objects is not None:
+            size, corner = edit.size(item.placement.original), edit.corner(item.placement.original)
+            place = seen.placement.to_input(np.array([0, 0, *size]))
+            objects = _moved(objects, np.add(corner * 2, (0, 0, *size)), place, edit.flip)
         # A mirror image may be of another class: a left arrow, a letter.
-        return item.edited(edit).feed(), NO_LABEL if edit.flip else self.label_of(item)
+        return View(seen.feed(), NO_LABEL if edit.flip else self.label_of(item), objects)
+
+    def _mosaic(self, items: list[ImageItem], random: np.random.Generator) -> View:
+        frame = items[0].inputs.frame
+        canvas, found = Image.new(items[0].inputs.mode, frame), []
+        seams = [max(1, round(side * random.uniform(0.3, 0.7))) for side in frame]
+        spans = [((0, seam), (seam, side)) for seam, side in zip(seams, frame, strict=True)]
+        for item, ((left, right), (top, bottom)) in zip(items, product(*spans), strict=True):
+            image, tile = item.image(), np.array([right - left, bottom - top])
+            zoom = math.exp(random.uniform(*np.log(MOSAIC_ZOOM)))
+            window = tile / item.placement.scale / zoom
+            window = np.minimum(window / max(1, *(window / image.size)), image.size)
+            corner = random.random(2) * (image.size - window)
+            crop, flip = (*corner, *corner + window), random.random() < 0.5 and self._mirrors
+            piece = image.resize(tile.tolist(), Image.Resampling.BILINEAR, crop)
+            canvas.paste(Edit(flip).apply(piece), (left, top))
+            if (objects := self._objects(item)) is not None:
+                place = np.array([left, top, right, bottom])
+                found.append(_moved(objects, np.array(crop), place, flip))
+        return View(items[0].inputs.feed(canvas), objects=joined(found) if found else None)
 
 
-def _mosaic(items: list[ImageItem], random: np.random.Generator) -> Image.Image:
-    frame = items[0].inputs.frame
-    canvas = Image.new("RGB", frame)
-    seams = [max(1, round(side * random.uniform(0.3, 0.7))) for side in frame]
-    spans = [((0, seam), (seam, side)) for seam, side in zip(seams, frame, strict=True)]
-    for item, ((left, right), (top, bottom)) in zip(items, product(*spans), strict=True):
-        image, tile = item.image(), np.array([right - left, bottom - top])
-        zoom = math.exp(random.uniform(*np.log(MOSAIC_ZOOM)))
-        window = tile / item.placement.scale / zoom
-        window = np.minimum(window / max(1, *(window / image.size)), image.size)
-        corner = random.random(2) * (image.size - window)
-        piece = image.resize(tile.tolist(), Image.Resampling.BILINEAR, (*corner, *corner + window))
-        canvas.paste(Edit(flip=random.random() < 0.5).apply(piece), (left, top))
-    return canvas
+def _moved(objects: Detections, crop: np.ndarray, place: np.ndarray, flip: bool) -> Detections:
+    """Those that are in `crop`, once that lies at `place`. Both are corners."""
+    boxes = objects.boxes.clip(np.tile(crop[:2], 2), np.tile(crop[2:], 2))
+    visible = areas(boxes) / np.maximum(areas(objects.boxes), 1e-6)
+    shares = (boxes - np.tile(crop[:2], 2)) / np.tile(crop[2:] - crop[:2], 2)
+    if flip:
+        shares[:, [0, 2]] = 1 - shares[:, [2, 0]]
+    boxes = np.tile(place[:2], 2) + shares * np.tile(place[2:] - place[:2], 2)
+    is_whole = visible >= LEAST_VISIBLE
+    is_doubted = (visible > 0) & ((objects.scores > FAINT) | (objects.scores == 0))
+    return Detections(boxes, objects.scores * is_whole, objects.classes)[is_whole | is_doubted]

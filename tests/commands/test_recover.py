@@ -10,6 +10,7 @@ import pytest
 
 import onnxprune
 from onnxprune.commands.baseline import Baseline
+from onnxprune.commands.steps.teaching import Teaching
 from onnxprune.commands.steps.train import Recovery
 from onnxprune.errors import InputError
 from onnxprune.graph.export import to_proto
@@ -179,9 +180,10 @@ def test_no_watched_sample_is_one_that_prune_repaired_on(training):
         dense(), PruneOptions(dense(), data=data, keep_macs=0.5)
     ).scorer.data.calibration
     step = Recovery(RecoverOptions(dense(), teacher=dense(), data=data))
-    config = step.config(Baseline.open(dense(), step.options, step.label_weights), load(dense()))
+    baseline = Baseline.open(dense(), step.options, step.label_weights)
+    _, config = Teaching(baseline, step.options).lesson(load(dense()))
     distillation = training.Distillation(load(two_of_four()), load(dense()), config)
-    watched = {item.digest for part in distillation._watched for item in part.items}
+    watched = {item.digest for item in distillation._watched}
     assert len(watched) > 100
     assert watched.isdisjoint(item.digest for item in (*repaired.items, *distillation.views.items))
 

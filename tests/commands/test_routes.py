@@ -175,14 +175,17 @@ def test_the_matched_threshold_finds_as_many_objects():
 
 
 @pytest.mark.parametrize("reshape", [False, True])
-def test_recover_trains_a_resized_detector_against_a_teacher_of_its_size(wide, tmp_path, reshape):
+def test_recover_trains_a_resized_detector_on_the_objects_seen_at_full_size(
+    wide, tmp_path, reshape
+):
     pytest.importorskip("torch")
     dense, small = load(DETECTOR), resized(load(DETECTOR), 96, 96)
     options = PruneOptions(DETECTOR, data=wide, keep_macs=0.5, **QUICK)
     task = Baseline.open(DETECTOR, options).scorer.task
     student = to_proto(small if reshape else as_drop_in(small, dense, task))
     result = onnxprune.recover(student, teacher=DETECTOR, data=wide, steps=2, max_drop=100, **QUICK)
-    assert result.notes["curve"][0]["loss"] < 1e-3
+    (training,) = result.notes["trainings"]
+    assert training["known_objects"] > 48 and 0 < result.notes["curve"][0]["loss"] < 3
     assert result.model.inputs[0].shape[2] == (96 if reshape else 128)
 
 
@@ -190,9 +193,11 @@ def test_recover_trains_a_resized_detector_against_a_teacher_of_its_size(wide, t
 def test_recover_meets_a_speed_goal_and_ends_no_worse_than_its_cut(wide, precision):
     pytest.importorskip("torch")
     request = {"speedup": 1.12, "reshape": True, "precision": precision, **ON_ORIN}
-    result = onnxprune.recover(DETECTOR, data=wide, steps=20, **request)
+    result = onnxprune.recover(DETECTOR, data=wide, steps=12, batch=2, **request)
     assert result.speedup >= 1.12 and result.model.inputs[0].shape != (1, 3, 128, 128)
     assert result.accuracy.gated[0] <= result.notes["route"].drop + 0.01
+    in_int8 = [training["learned_scales"] > 0 for training in result.notes["trainings"]]
+    assert in_int8 == ([False, True] if "INT8" in result.notes["route"].made_of else [False])
 
 
 def test_fewer_classes_cost_no_time_on_a_jetson(wide):

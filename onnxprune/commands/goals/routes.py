@@ -72,7 +72,7 @@ class Route:
         return self.drop - self.healed
 
     def __str__(self) -> str:
-        size = "{}×{}".format(*self.size) if self.size else "the full size"
+        size = "{1} wide × {0} high".format(*self.size) if self.size else "the full size"
         spared = f" but for {len(self.form.float_layers)} layers" * bool(self.form.float_layers)
         relus = ["Relu first"] * bool(self.form.relu_layers)
         int8 = [f"INT8{spared}"] * (self.form.precision == "int8")
@@ -87,6 +87,7 @@ class RouteSearch:
         self.goal, self._healing = self._goal_in(self.form), healing
         self.plain: Route | None = None
         self.tried: list[Route] = []
+        self._uncut_drops: dict[Size | None, float] = {}
 
     def best(self) -> Route:
         variants, sizes = self.variants, self.variants.sizes
@@ -152,6 +153,10 @@ class RouteSearch:
                 self.variants, sizes, self.goal.limit * (stretch or np.inf)
             )
             index = min(index, len(sizes) - 1)
+            # Cuts only add to what the size alone costs.
+            if best and self._uncut_drop(sizes[index]) > best.outlook - tuning.LEAST_ROUTE_GAIN:
+                sizes = sizes[:index]
+                continue
             try:
                 route = self._add(self._cut(sizes[index]))
             except GoalMissedError:
@@ -236,5 +241,11 @@ class RouteSearch:
         log.info("%s, with %s, drops %.1f%%.", title, route, route.drop)
         if not (self._healing and route.shares):
             return route
-        uncut = self.baseline.retention(self.variants.at(route.size), self.options).gated[0]
-        return replace(route, healed=self._healing * max(route.drop - uncut, 0))
+        of_the_cuts = max(route.drop - self._uncut_drop(route.size), 0)
+        return replace(route, healed=self._healing * of_the_cuts)
+
+    def _uncut_drop(self, size: Size | None) -> float:
+        if size not in self._uncut_drops:
+            kept = self.baseline.retention(self.variants.at(size), self.options)
+            self._uncut_drops[size] = kept.gated[0]
+        return self._uncut_drops[size]

@@ -3,8 +3,6 @@
 import functools
 from dataclasses import replace
 
-import numpy as np
-
 from onnxprune import tuning
 from onnxprune.channels.trace import left_out
 from onnxprune.commands.baseline import Baseline
@@ -138,7 +136,8 @@ class Variants:
         baseline, changed = self.baseline, replace(form, relu_layers=self.relu_layers)
         models = self.model, changed.with_relus(baseline, self.model)
         before, after = (baseline.retention(model, gates).gated[0] for model in models)
-        saved = 100 * (1 - np.divide(*map(baseline.latency.predict, models[::-1])))
+        slower, faster = map(baseline.latency.predict, models)
+        saved = 100 * (1 - faster / slower)
         log.info("A Relu in the first layer saves %.0f%% of the time.", saved)
         return changed if after - before < tuning.RELU_DROP_PER_PERCENT * saved else form
 

@@ -25,7 +25,7 @@ Given = Mapping[str, Any]
 
 WRITTEN = ("output", "engine", "save_plan", "graph", "report")
 POSITIONAL = ("model", "models", "pruned", "pipeline")
-MODELS = ("model", "models", "pruned", "teacher", "against")
+MODELS = ("model", "models", "pruned", "teacher", "larger_teacher", "against")
 DATA = ("data", "val")
 PROBES = ("probe", "latency_table")
 PATH_OPTIONS = frozenset({*WRITTEN, *POSITIONAL, *MODELS, *DATA, *PROBES, "plan"})

@@ -11,7 +11,7 @@ from onnxprune.commands.pipeline.read import Settings
 from onnxprune.errors import InputError, unknown_name
 from onnxprune.options.base import comma_list
 
-PATHS = ("data", "val", "latency_table", "plan")
+PATHS = ("larger_teacher", "data", "val", "latency_table", "plan")
 SWITCH = {"true": True, "false": False}
 
 

@@ -1,5 +1,6 @@
 """The steps that train, and the rounds of cutting between them."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +10,17 @@ from onnxprune import tuning
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.goals.planner import Planner
-from onnxprune.commands.goals.routes import RouteSearch
+from onnxprune.commands.goals.routes import Route, RouteSearch
 from onnxprune.commands.goals.size import COUNTS, for_size
 from onnxprune.commands.goals.variants import Variants
 from onnxprune.commands.steps.base import Step, StepChain, StepResult
 from onnxprune.commands.steps.prune import result_of
+from onnxprune.commands.steps.teaching import Teaching
 from onnxprune.graph.costs import count_macs
 from onnxprune.graph.model import Model
-from onnxprune.graph.resize import resized
 from onnxprune.notes import Trainings
 from onnxprune.options.recover import RecoverOptions
 from onnxprune.passes.prune import check_names
-from onnxprune.passes.resolution import as_drop_in, working_size
 from onnxprune.passes.train import distil, shrink_scales, soft_prune
 from onnxprune.progress import log
 from onnxprune.recovery.config import Trained, TrainingConfig, require_torch
@@ -42,91 +42,82 @@ class TrainingStep(Step):
         self.options, self._checkpoints = options, checkpoints
         self.label_weights = [options.label_weight]
 
-    def config(self, baseline: Baseline, teacher: Model) -> TrainingConfig:
-        """With the samples at the size of `teacher`."""
-        options, scorer = self.options, baseline.scorer
-        assert scorer and baseline.training
-        weights, minutes = scorer.damage.class_weights, options.total_minutes
-        return TrainingConfig(
-            scorer.fitted(baseline.training, teacher),
-            scorer.fitted(scorer.data.held_out, teacher),
-            scorer.damage_of(teacher).task,
-            options.steps and options.steps // options.trainings,
-            minutes and minutes / options.trainings,
-            scorer.classes,
-            None if weights is None else weights.tolist(),
-            baseline.label_weight if options.label_weight is None else options.label_weight,
-            options.batch,
-            options.device,
-            options.seed,
-            baseline.runtime,
-            self._checkpoints,
-        )
+    def lesson(
+        self, teaching: Teaching, student: Model, share: float = 1.0
+    ) -> tuple[Model, TrainingConfig]:
+        teacher, config = teaching.lesson(student, share)
+        return teacher, replace(config, checkpoints=self._checkpoints)
 
 
 class Recovery(TrainingStep):
     """Gives back its model unless training does better on the samples that the gate judges by."""
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        trained = self._distilled(baseline, model)
-        return self._if_better(baseline, model, trained, lambda own: own)
-
-    def _distilled(self, baseline: Baseline, model: Model) -> Trained:
-        teacher = teacher_of(baseline, model)
-        return distil(model, teacher, self.config(baseline, teacher))
+        trained = distil(model, *self.lesson(Teaching(baseline, self.options), model))
+        before = baseline.retention(model, self.options).gated[0]
+        return self._if_better(baseline, (model, before), [trained], trained.model)
 
     def _if_better(
-        self, baseline: Baseline, rival: Model, trained: Trained, finish: Callable[[Model], Model]
+        self, baseline: Baseline, rival: tuple[Model, float], runs: list[Trained], model: Model
     ) -> StepResult:
-        before = after = baseline.retention(rival, self.options).gated[0]
-        if trained.kept_step:
-            trained = replace(trained, model=finish(trained.model))
-            after = baseline.retention(trained.model, self.options).gated[0]
-        is_better = trained.kept_step > 0 and after <= before
-        result = _result("recovery", trained, drop_before=before, drop_after=after, kept=is_better)
+        """`rival` is a model with its drop, and `model` is what the `runs` led to."""
+        is_changed, before = any(run.kept_step for run in runs), rival[1]
+        after = baseline.retention(model, self.options).gated[0] if is_changed else before
+        is_better = is_changed and after <= before
+        facts = {"drop_before": before, "drop_after": after, "kept": is_better}
+        result = functools.reduce(StepResult.then, (_result("recovery", x, **facts) for x in runs))
         if is_better:
             log.info("Training took the drop from %.1f%% to %.1f%%.", before, after)
-            return result
+            return replace(result, model=model)
         log.warning("Training did no better on held-out samples, so the weights stay as they were.")
-        return replace(result, model=rival)
+        return replace(result, model=rival[0])
 
 
 class RouteRecovery(Recovery):
     """The search of `prune`, and a training of the route that promises most afterwards."""
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        assert baseline.scorer
-        options = self.options.of_the_cut()
-        healing = tuning.HEALING_BY_TASK.get(baseline.scorer.task.kind, tuning.HEALING)
+        options, teaching = self.options.of_the_cut(), Teaching(baseline, self.options)
+        healing = tuning.HEALING_BY_TASK.get(teaching.scorer.task.kind, tuning.HEALING)
         variants = Variants(baseline, model, options, options.goal, self.is_last)
         route = (search := RouteSearch(variants, options, healing)).best()
         untrained = min(search.tried, key=lambda each: each.drop, default=route)
-        results = {id(each): result_of(search, each) for each in (route, untrained)}
         variants.forget_analysis()
-        # A model that only took another size already answers as its teacher at that size does.
-        is_own_teacher = not route.shares and model is baseline.start
-        is_own_teacher &= working_size(teacher_of(baseline, route.cut)) == working_size(route.cut)
-        if is_own_teacher and route.form.precision != "int8":
+        if not (runs := self._trainings(teaching, route, is_dense=model is baseline.start)):
             log.info("The goal is met with no cut, so there is nothing to train.")
-            return results[id(untrained)]
-        inside = replace(route.form, is_drop_in=False)
-        student = inside.of(baseline, route.cut) if is_own_teacher else route.cut
-        trained, rival = self._distilled(baseline, student), untrained.result.model
+            return result_of(search, untrained)
+        rival = untrained if untrained.kept else search.scored(untrained, "The route")
+        trained, _ = variants.finished(StepResult(runs[-1].model), route.size, route.form)
+        result = self._if_better(baseline, (rival.result.model, rival.drop), runs, trained.model)
+        is_trained = result.model is trained.model
+        return result_of(search, route if is_trained else untrained).then(result)
 
-        def finish(own: Model) -> Model:
-            return variants.finished(StepResult(own), route.size, route.form)[0].model
-
-        result = self._if_better(baseline, rival, trained, finish)
-        return results[id(untrained if result.model is rival else route)].then(result)
+    def _trainings(self, teaching: Teaching, route: Route, is_dense: bool) -> list[Trained]:
+        """In floats if there is more to learn than the rounding, and then through the rounding."""
+        baseline, form = teaching.baseline, replace(route.form, is_drop_in=False)
+        in_floats = bool(route.shares) or not is_dense or teaching.knows_more_than(route.cut)
+        # For the CPU, a bias is stored as an integer on a grid that follows from the scales.
+        in_int8 = form.precision == "int8" and self.is_last
+        in_int8 = in_int8 and not (baseline.target.is_cpu and in_floats)
+        share = (tuning.INT8_TRAINING_SHARE if in_floats else 1.0) * in_int8
+        student, runs = form.with_relus(baseline, route.cut), []
+        if in_floats or (form.relu_layers and not in_int8):
+            runs.append(distil(student, *self.lesson(teaching, student, 1 - share)))
+            student = runs[-1].model
+        if in_int8:
+            is_at_hand = not runs and not route.form.is_drop_in
+            student = route.result.model if is_at_hand else form.of(baseline, student)
+            runs.append(distil(student, *self.lesson(teaching, student, share)))
+        return runs
 
 
 class SparsityTraining(TrainingStep):
     def run(self, baseline: Baseline, model: Model) -> StepResult:
         log.info("Sparsity training")
         channels = ChannelGraph(model, self.options.include, self.options.exclude)
-        teacher, strength = teacher_of(baseline, model), self.options.scale_penalty or 0
-        config = self.config(baseline, teacher)
-        return _result("sparsity", shrink_scales(channels, teacher, config, strength))
+        lesson = self.lesson(Teaching(baseline, self.options), model)
+        trained = shrink_scales(channels, *lesson, self.options.scale_penalty or 0)
+        return _result("sparsity", trained)
 
 
 class PruneRound(TrainingStep):
@@ -149,8 +140,8 @@ class PruneRound(TrainingStep):
         counts = for_size(planner, goal, share, baseline.dense)
         if not self.options.soft:
             return planner.build(counts)
-        channels, teacher = planner.pruner.channels, teacher_of(baseline, model)
-        trained = soft_prune(channels, counts.tolist(), teacher, self.config(baseline, teacher))
+        lesson = self.lesson(Teaching(baseline, self.options), model)
+        trained = soft_prune(planner.pruner.channels, counts.tolist(), *lesson)
         cut = Planner(baseline, trained.model, options, goal).build(counts)
         return _result("soft pruning", trained).then(cut)
 
@@ -169,24 +160,9 @@ class TrainingPass(TrainingStep):
         self._function, self._arguments, self._is_taught = function, arguments, is_taught
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        teacher = teacher_of(baseline, model)
+        teacher, config = self.lesson(Teaching(baseline, self.options), model)
         given = {**self._arguments, **({"teacher": teacher} if self._is_taught else {})}
-        return StepResult(self._function(model, config=self.config(baseline, teacher), **given))
-
-
-def teacher_of(baseline: Baseline, student: Model) -> Model:
-    """The dense model, at the student's size unless their answers can be compared as they are."""
-    dense, scorer = baseline.start, baseline.scorer
-    assert scorer
-    if not scorer.data.calibration.are_images:
-        return dense
-    (height, width), own = working_size(dense), working_size(student)
-    has_same_frame = height * own[1] == width * own[0]
-    if own == (height, width) or (scorer.task.kind == "classification" and has_same_frame):
-        return dense
-    small = resized(dense, *own, baseline.runtime)
-    is_drop_in = student.input_shapes == dense.input_shapes
-    return as_drop_in(small, baseline.dense, scorer.task) if is_drop_in else small
+        return StepResult(self._function(model, config=config, **given))
 
 
 def _result(kind: str, trained: Trained, **facts: object) -> StepResult:

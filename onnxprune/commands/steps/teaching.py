@@ -1,0 +1,136 @@
+"""What a student learns from: a teacher, and for a detector the objects that correct it."""
+
+import math
+from dataclasses import replace
+
+from onnxprune.commands.baseline import Baseline
+from onnxprune.data.samples import Samples
+from onnxprune.errors import InputError
+from onnxprune.evaluation.layout import Task
+from onnxprune.evaluation.other_sizes import samples_for
+from onnxprune.evaluation.scorer import task_of
+from onnxprune.graph.load import load
+from onnxprune.graph.model import Model
+from onnxprune.graph.resize import resized
+from onnxprune.options.recover import RecoverOptions
+from onnxprune.passes.resolution import as_drop_in, working_size
+from onnxprune.progress import log
+from onnxprune.recovery.config import TrainingConfig
+from onnxprune.recovery.correction import can_be_corrected
+from onnxprune.recovery.objects import KnownObjects, known_objects
+
+# Finding an image's objects takes about as long as a step, so a short run takes fewer images.
+FEWEST_KNOWN_IMAGES, KNOWN_IMAGES_PER_MINUTE, KNOWN_IMAGES_PER_STEP = 500, 100, 0.5
+
+
+class Teaching:
+    def __init__(self, baseline: Baseline, options: RecoverOptions) -> None:
+        """Refuses a `--larger-teacher` that does not fit."""
+        assert baseline.scorer and baseline.training
+        self.baseline, self.options, self.scorer = baseline, options, baseline.scorer
+        self._samples, self._objects = baseline.training, list[KnownObjects]()
+        self._larger = None if options.larger_teacher is None else self._opened_larger()
+        asked = options.label_weight
+        self.label_weight = baseline.label_weight if asked is None else asked
+
+    def lesson(self, student: Model, share: float = 1.0) -> tuple[Model, TrainingConfig]:
+        """The teacher, and the settings of a run that takes that `share` of one training."""
+        options, scorer, teacher = self.options, self.scorer, self._teacher_of(student)
+        weights, minutes = scorer.damage.class_weights, options.total_minutes
+        is_corrected = self._corrects(student)
+        is_unlike = bool(self._larger) or working_size(teacher) != working_size(student)
+        return teacher, TrainingConfig(
+            scorer.fitted(self._known_samples if is_corrected else self._samples, teacher),
+            scorer.fitted(scorer.data.held_out, teacher),
+            scorer.damage_of(teacher).task,
+            options.steps and max(1, int(share * options.steps / options.trainings)),
+            minutes and share * minutes / options.trainings,
+            scorer.classes,
+            None if weights is None else weights.tolist(),
+            self.label_weight,
+            options.batch,
+            options.device,
+            options.seed,
+            self.baseline.runtime,
+            objects=self._known_objects() if is_corrected else None,
+            has_own_temperature=self._pairs_up(student) and is_unlike,
+        )
+
+    def knows_more_than(self, student: Model) -> bool:
+        """Whether a student that is the dense model in all but size has anything to learn."""
+        is_shown_more = working_size(student) != working_size(self.baseline.start)
+        is_shown_more = is_shown_more and (self._corrects(student) or self._pairs_up(student))
+        return bool(self.label_weight or self._larger or is_shown_more)
+
+    def _teacher_of(self, student: Model) -> Model:
+        """At the student's size, unless their answers can be compared as they are."""
+        baseline, dense = self.baseline, self.baseline.start
+        if not self._samples.are_images:
+            return dense
+        if self._pairs_up(student):
+            return self._larger[0] if self._larger else dense
+        if (own := working_size(student)) == working_size(dense):
+            return dense
+        small = resized(dense, *own, baseline.runtime)
+        is_drop_in = student.input_shapes == dense.input_shapes
+        return as_drop_in(small, baseline.dense, self.scorer.task) if is_drop_in else small
+
+    def _pairs_up(self, student: Model) -> bool:
+        (height, width), own = working_size(self.baseline.start), working_size(student)
+        return self.scorer.task.kind == "classification" and height * own[1] == width * own[0]
+
+    def _corrects(self, student: Model) -> bool:
+        if not (can_be_corrected(self.scorer.task) and self._samples.are_images):
+            return False
+        is_smaller = working_size(student) != working_size(self.baseline.start)
+        return bool(is_smaller or self.label_weight or self._larger)
+
+    @property
+    def _known_samples(self) -> Samples:
+        minutes, steps = self.options.total_minutes or 0, self.options.steps or 0
+        most = minutes * KNOWN_IMAGES_PER_MINUTE + steps * KNOWN_IMAGES_PER_STEP
+        return self._samples.first(math.ceil(max(most, FEWEST_KNOWN_IMAGES) / self._samples.batch))
+
+    def _known_objects(self) -> KnownObjects:
+        if not self._objects:
+            scorer, samples = self.scorer, self._known_samples + self.scorer.data.held_out
+            model, task = self._larger or (self.baseline.start, scorer.task)
+            log.info("Finding the objects in %d images, from three views.", len(samples.items))
+            seen, runtime = samples_for(model, samples), self.baseline.runtime
+            found = known_objects(model, task, seen, runtime, scorer.classes, self.label_weight)
+            self._objects.append(found)
+        return self._objects[0]
+
+    def _opened_larger(self) -> tuple[Model, Task]:
+        scorer, own = self.scorer, self.scorer.task
+        if not self._samples.are_images or not (
+            own.kind == "classification" or can_be_corrected(own)
+        ):
+            raise InputError(
+                "--larger-teacher needs images, and a classifier or a detector with no NMS or "
+                "TopK of its own. Drop the option."
+            )
+        model = load(self.options.larger_teacher)
+        inputs = [(port.name, len(port.shape)) for port in model.inputs]
+        if inputs != [(port.name, len(port.shape)) for port in scorer.dense.inputs]:
+            raise InputError(
+                "--larger-teacher takes other inputs than the dense model. Export both alike."
+            )
+        data = replace(scorer.data, held_out=samples_for(model, scorer.data.held_out))
+        named = self.options.task if own.kind == "classification" else None
+        task = task_of(model, data, replace(self.options, task=named), self.baseline.runtime)
+        if (task.kind, task.class_names) != (own.kind, own.class_names) and not _is_alike(
+            task, own
+        ):
+            raise InputError(
+                f"--larger-teacher is taken for {task.name!r} with {len(task.class_names)} "
+                "classes, which are not the dense model's. Give a model with the same classes."
+            )
+        return model, task
+
+
+def _is_alike(first: Task, second: Task) -> bool:
+    """Where either does not name its classes, their number has to do."""
+    is_unnamed = first.takes_names_from_data or second.takes_names_from_data
+    counts = {(task.kind, len(task.class_names)) for task in (first, second)}
+    return is_unnamed and len(counts) == 1
