@@ -23,7 +23,9 @@ IDESF = {"criterion": "idesf", "budget": "weight-flops", "repair": "bn-stats"}
 METHODS: dict[str, dict[str, Any]] = {
     "idesf": IDESF | {"scale_penalty": SCALE_PENALTY},
     "idesf-without-sparsity": IDESF,
-    "fpgm": {"criterion": "fpgm", "budget": "uniform", "repair": "bn-stats"},
+    "idesf-criterion": IDESF | {"budget": "uniform"},
+    "idesf-budget": IDESF | {"criterion": "fpgm"},
+    "fpgm": IDESF | {"criterion": "fpgm", "budget": "uniform"},
     "sfp": {"soft": True, "repair": "bn-stats"},
     "default": {},
     "default-without-labels": {"label_weight": 0},

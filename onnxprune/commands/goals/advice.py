@@ -72,8 +72,10 @@ class _SpeedAdvice:
         self.variants, self.options, self.outcome = variants, options, outcome
         self.search = RouteSearch(variants, options)
         self.goal = SpeedGoal(variants.baseline, options, self.search.form)
+        unchanged = replace(self.search.form, precision=None)
+        self.best, self.speedup = self.search.uncut_at(None, unchanged), 1.0
+        self.search.try_relus()
         self._floats = replace(self.search.form, precision=None)
-        self.best, self.speedup = self.search.uncut_at(None, self._floats), 1.0
 
     def sentences(self) -> str:
         self._try_sizes()
@@ -101,9 +103,10 @@ class _SpeedAdvice:
     def _try_sizes(self) -> None:
         """Floats come first, since a size that misses in floats also misses in INT8."""
         sizes, form = self.variants.sizes, self.search.form
-        too_fast = bisect.bisect(sizes, False, 1, key=self._floats_meet_the_goal)
+        first = 0 if form.relu_layers else 1
+        too_fast = bisect.bisect(sizes, False, first, key=self._floats_meet_the_goal)
         failing = bisect.bisect(
-            sizes, False, 1, too_fast, key=lambda size: not self._passes(size, self._floats)
+            sizes, False, first, too_fast, key=lambda size: not self._passes(size, self._floats)
         )
         if form.precision == "int8":
             any(self._passes(size, form) for size in sizes[:failing][::-1][: TRIALS + 1])

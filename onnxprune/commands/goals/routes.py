@@ -90,10 +90,8 @@ class RouteSearch:
         self._uncut_drops: dict[Size | None, float] = {}
 
     def best(self) -> Route:
-        variants, sizes = self.variants, self.variants.sizes
-        if variants.relu_layers and not self.goal.is_met_by(variants.model):
-            self._take(variants.tried_relus(self.form, self.options))
-        form = self.form
+        self.try_relus()
+        variants, form, sizes = self.variants, self.form, self.variants.sizes
         if form.precision == "int8" and variants.allows("precision") and variants.method.by_latency:
             floats = replace(form, precision=None)
             in_floats = self._uncut(variants, sizes, floats, self._goal_in(floats))
@@ -115,6 +113,11 @@ class RouteSearch:
         self._add_plain()
         self._add_cuts(sizes[: sizes.index(uncut.size)] if uncut else sizes)
         return min(self.tried, key=lambda route: route.outlook)
+
+    def try_relus(self) -> None:
+        """Unless the model meets the goal as it is."""
+        if self.variants.relu_layers and not self.goal.is_met_by(self.variants.model):
+            self._take(self.variants.tried_relus(self.form, self.options))
 
     def _goal_in(self, form: Form) -> Goal:
         if self.options.goal in KEEP_GOALS:

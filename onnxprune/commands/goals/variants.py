@@ -44,6 +44,7 @@ class Variants:
         self.method = method_of(baseline, options, goal)
         self._models: dict[Size | None, Model] = {None: model}
         self._planner: tuple[Size | None, Planner] | None = None
+        self._do_relus_pay: bool | None = None
 
     def allows(self, kind: str) -> bool:
         """For the kinds that act on the whole model. Only a goal in time resizes it unasked."""
@@ -131,15 +132,16 @@ class Variants:
 
     def tried_relus(self, form: Form, gates: GateOptions) -> Form:
         """`form` with those Relus, if they cost far less than a smaller input would."""
-        if not self.relu_layers:
-            return form
-        baseline, changed = self.baseline, replace(form, relu_layers=self.relu_layers)
-        models = self.model, changed.with_relus(baseline, self.model)
-        before, after = (baseline.retention(model, gates).gated[0] for model in models)
-        slower, faster = map(baseline.latency.predict, models)
-        saved = 100 * (1 - faster / slower)
-        log.info("A Relu in the first layer saves %.0f%% of the time.", saved)
-        return changed if after - before < tuning.RELU_DROP_PER_PERCENT * saved else form
+        if self.relu_layers and self._do_relus_pay is None:
+            baseline = self.baseline
+            changed = Form(relu_layers=self.relu_layers).with_relus(baseline, self.model)
+            before, after = (baseline.retention(x, gates).gated[0] for x in (self.model, changed))
+            saved = 100 * (
+                1 - baseline.latency.predict(changed) / baseline.latency.predict(self.model)
+            )
+            log.info("A Relu in the first layer saves %.0f%% of the time.", saved)
+            self._do_relus_pay = after - before < tuning.RELU_DROP_PER_PERCENT * saved
+        return replace(form, relu_layers=self.relu_layers) if self._do_relus_pay else form
 
     def sparing(
         self, form: Form, size: Size | None, damages: dict[str, float], lost: float

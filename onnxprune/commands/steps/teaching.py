@@ -111,13 +111,14 @@ class Teaching:
                 "TopK of its own. Drop the option."
             )
         model = load(self.options.larger_teacher)
-        inputs = [(port.name, len(port.shape)) for port in model.inputs]
-        if inputs != [(port.name, len(port.shape)) for port in scorer.dense.inputs]:
+        by_name = own.kind == "classification"
+        if _ports(model, by_name) != _ports(scorer.dense, by_name):
             raise InputError(
-                "--larger-teacher takes other inputs than the dense model. Export both alike."
+                "--larger-teacher has other inputs or outputs than the dense model. "
+                "Export both alike."
             )
         data = replace(scorer.data, held_out=samples_for(model, scorer.data.held_out))
-        named = self.options.task if own.kind == "classification" else None
+        named = self.options.task if by_name else None
         task = task_of(model, data, replace(self.options, task=named), self.baseline.runtime)
         if (task.kind, task.class_names) != (own.kind, own.class_names) and not _is_alike(
             task, own
@@ -127,6 +128,11 @@ class Teaching:
                 "classes, which are not the dense model's. Give a model with the same classes."
             )
         return model, task
+
+
+def _ports(model: Model, with_outputs: bool) -> list[tuple[str, int]]:
+    ports = [*model.inputs, *(model.outputs if with_outputs else ())]
+    return [(port.name, len(port.shape)) for port in ports]
 
 
 def _is_alike(first: Task, second: Task) -> bool:
