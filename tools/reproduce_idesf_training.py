@@ -18,15 +18,14 @@ import onnxprune
 from onnxprune.passes.train import SCALE_PENALTY
 
 IMAGES = {"preprocess": "imagenet", "resize": "stretch"}
-# The paper has no closed-form repair, so its rows and its baselines' only reset the statistics.
-IDESF = {"criterion": "idesf", "budget": "weight-flops", "repair": "bn-stats"}
+# The paper has no closed-form repair and aligns no widths, and its baselines do the same here.
+IDESF = {"criterion": "idesf", "budget": "weight-flops", "repair": "bn-stats", "align": 1}
 METHODS: dict[str, dict[str, Any]] = {
     "idesf": IDESF | {"scale_penalty": SCALE_PENALTY},
     "idesf-without-sparsity": IDESF,
-    "idesf-criterion": IDESF | {"budget": "uniform"},
-    "idesf-budget": IDESF | {"criterion": "fpgm"},
+    "idesf-uniform": IDESF | {"budget": "uniform"},
     "fpgm": IDESF | {"criterion": "fpgm", "budget": "uniform"},
-    "sfp": {"soft": True, "repair": "bn-stats"},
+    "sfp": {"soft": True, "repair": "bn-stats", "align": 1},
     "default": {},
     "default-without-labels": {"label_weight": 0},
     "unpruned": {"keep_macs": None},
