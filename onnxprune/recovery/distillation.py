@@ -31,7 +31,7 @@ FEATURE_WEIGHT = 2.0
 LEAST_CORRECTED_ERROR = 1.0
 # A longer run can afford to watch more of them.
 FEWEST_WATCHED_BATCHES, MOST_WATCHED_BATCHES, STEPS_PER_WATCHED_BATCH = 8, 32, 100
-USUAL_STEPS_PER_MINUTE = 300
+USUAL_STEPS_PER_MINUTE = 100
 # Scales have further to go than weights, in shares of their size.
 RANGE_PACE = 10.0
 # bfloat16 is used only if its rounding is small beside what there is to win.
