@@ -38,7 +38,7 @@ class Teaching:
         options, scorer, teacher = self.options, self.scorer, self._teacher_of(student)
         weights, minutes = scorer.damage.class_weights, options.total_minutes
         is_corrected = self._corrects(student)
-        is_unlike = bool(self._larger) or working_size(teacher) != working_size(student)
+        is_unlike = bool(self._larger) or self._is_smaller(student)
         return teacher, TrainingConfig(
             scorer.fitted(self._known_samples if is_corrected else self._samples, teacher),
             scorer.fitted(scorer.data.held_out, teacher),
@@ -53,13 +53,14 @@ class Teaching:
             options.seed,
             self.baseline.runtime,
             objects=self._known_objects() if is_corrected else None,
-            has_own_temperature=self._pairs_up(student) and is_unlike,
+            has_own_temperature=is_unlike and self._pairs_up(student),
         )
 
     def knows_more_than(self, student: Model) -> bool:
         """Whether a student that is the dense model in all but size has anything to learn."""
-        is_shown_more = working_size(student) != working_size(self.baseline.start)
-        is_shown_more = is_shown_more and (self._corrects(student) or self._pairs_up(student))
+        is_shown_more = self._is_smaller(student) and (
+            self._corrects(student) or self._pairs_up(student)
+        )
         return bool(self.label_weight or self._larger or is_shown_more)
 
     def _teacher_of(self, student: Model) -> Model:
@@ -75,6 +76,10 @@ class Teaching:
         is_drop_in = student.input_shapes == dense.input_shapes
         return as_drop_in(small, baseline.dense, self.scorer.task) if is_drop_in else small
 
+    def _is_smaller(self, student: Model) -> bool:
+        dense = self.baseline.start
+        return self._samples.are_images and working_size(student) != working_size(dense)
+
     def _pairs_up(self, student: Model) -> bool:
         (height, width), own = working_size(self.baseline.start), working_size(student)
         return self.scorer.task.kind == "classification" and height * own[1] == width * own[0]
@@ -82,8 +87,7 @@ class Teaching:
     def _corrects(self, student: Model) -> bool:
         if not (can_be_corrected(self.scorer.task) and self._samples.are_images):
             return False
-        is_smaller = working_size(student) != working_size(self.baseline.start)
-        return bool(is_smaller or self.label_weight or self._larger)
+        return bool(self._is_smaller(student) or self.label_weight or self._larger)
 
     @property
     def _known_samples(self) -> Samples:
