@@ -148,8 +148,9 @@ class RouteSearch:
         """`sizes` are those that miss the goal uncut."""
         for stretch in (*tuning.STRETCHES[self.options.effort], None):
             best = min(self.tried, key=lambda route: route.outlook, default=None)
-            # Where shrinking is what the model cannot bear, only its own size is left to try.
+            # Where shrinking is what the model cannot bear, or no help, its own size is left.
             is_needed = not best or rule(best.kept, self.options).verdict == "missed"
+            is_needed |= all(route.shares for route in self.tried)
             if not sizes or not (stretch or is_needed):
                 return
             index = self._largest_within(
