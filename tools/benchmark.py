@@ -4,8 +4,7 @@
 
 A cell is the seconds from the shell, the seconds of the Python call that the same run makes, and
 the peak GB. Each run starts with an empty cache, but for "prune-again", which follows "prune".
-The default grid is sized for about ten minutes on two idle cores. A further case such as
-resnet50:512 takes about as long again.
+The default grid takes about 20 minutes on two idle cores.
 """
 
 import argparse
