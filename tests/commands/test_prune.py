@@ -174,9 +174,8 @@ def test_a_ruined_model_is_not_written_but_its_report_is(pictures, tmp_path):
 
 
 def test_an_estimated_jetson_speed_is_never_called_met(pictures):
-    result = onnxprune.prune(
-        DETECTOR, data=pictures, speedup=1.1, target="orin-nano", max_drop=100, **QUICK
-    )
+    request = {"speedup": 1.1, "target": "orin-nano", "cuts": ["channels", "blocks"]}
+    result = onnxprune.prune(DETECTOR, data=pictures, max_drop=100, **request, **QUICK)
     assert result.verdict == "unverified"
     assert result.before.target_latency_ms / result.after.target_latency_ms >= 1.099
     assert result.notes["dropped_blocks"]
