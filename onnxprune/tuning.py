@@ -17,6 +17,9 @@ FEWEST_SAMPLES_TO_SPLIT = 16
 # Shares of a transformer's depth. Before the first, attention says little about the tokens.
 TOKEN_STAGES = (1 / 3, 7 / 12, 5 / 6)
 
+# Each place where branches could merge costs a few estimates of the whole model.
+MOST_FORKS = 32
+
 # A detector's loss grows about as this power of how much an image has been shrunk.
 BLUR_POWER = 1.5
 # By effort: how many times too slow each larger size is that the cuts are asked to make up for.

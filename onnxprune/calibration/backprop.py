@@ -10,10 +10,10 @@ from onnxprune.calibration.curves import squared_tails
 from onnxprune.calibration.gradients import Directions, Gradients, Probe
 from onnxprune.calibration.sites import Moments, MomentSums, Site, SplitSite, moment_bytes
 from onnxprune.calibration.spill import SpillStore
-from onnxprune.calibration.workers import Workers
 from onnxprune.data.samples import Samples
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Feed
+from onnxprune.graph.workers import Workers
 from onnxprune.progress import track
 
 T = TypeVar("T")

@@ -18,13 +18,13 @@ from onnxprune.calibration.references import Reference
 from onnxprune.calibration.responses import Responses, measure_responses
 from onnxprune.calibration.sites import Site, SplitSite, sites_of
 from onnxprune.calibration.spill import SpillStore
-from onnxprune.calibration.workers import Workers
 from onnxprune.channels.graph import ChannelGraph
 from onnxprune.data.samples import Samples
 from onnxprune.graph.export import node_proto
 from onnxprune.graph.factor import Split
 from onnxprune.graph.model import ancestors, is_static, tensors_of
 from onnxprune.graph.runtime import Feed, Runtime, Session, runnable_outputs
+from onnxprune.graph.workers import Workers
 from onnxprune.progress import track
 
 # A backward pass holds about this many bytes for each value that the forward pass computes.

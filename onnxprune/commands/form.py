@@ -1,11 +1,12 @@
 """From a cut model in floats to the file that the target gets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from onnxprune.calibration.workers import Workers
 from onnxprune.commands.baseline import Baseline
 from onnxprune.cuts.activations import with_relus
+from onnxprune.cuts.branches import MergeBranches, fastest_merges, merged
 from onnxprune.graph.model import Model
+from onnxprune.graph.workers import Workers
 from onnxprune.passes.equalise import equalised
 from onnxprune.passes.fit_target import fit_target
 from onnxprune.passes.int8_ranges import Int8Guide
@@ -21,7 +22,10 @@ RELU_SAMPLES = 24
 @dataclass(frozen=True)
 class Formed:
     model: Model
-    damages: dict[str, float]
+    with_relus: Model
+    """In floats, at its own size, and before any merge."""
+    merges: tuple[MergeBranches, ...] = ()
+    damages: dict[str, float] = field(default_factory=dict)
     """By layer in INT8, what its rounding does to the task, if that was measured."""
 
 
@@ -34,8 +38,14 @@ class Form:
     float_layers: frozenset[str] = frozenset()
     relu_layers: frozenset[str] = frozenset()
     """Those whose activation is replaced."""
+    merges: tuple[MergeBranches, ...] | None = ()
+    """None takes those that save time in the model at hand."""
     is_stock: bool = False
     """Whether INT8 only gets its ranges, as from other tools."""
+
+    @property
+    def rewrites_layers(self) -> bool:
+        return bool(self.relu_layers) or self.merges != ()
 
     def of(self, baseline: Baseline, model: Model, for_timing: bool = False) -> Model:
         return self.formed(baseline, model, for_timing).model
@@ -43,10 +53,13 @@ class Form:
     def formed(self, baseline: Baseline, model: Model, for_timing: bool = False) -> Formed:
         """`for_timing`, one sample gives the ranges, since speed does not depend on them."""
         model = self.with_relus(baseline, model, for_timing)
-        scorer, found = baseline.scorer, Formed(model, {})
+        scorer, found = baseline.scorer, Formed(model, model)
         if not has_integer_layers(model):
-            found = self._converted(baseline, model, for_timing)
-        model = found.model
+            merges = self.merges
+            if merges is None:
+                merges = tuple(fastest_merges(model, baseline.latency.predict))
+            model, damages = self._converted(baseline, merged(model, merges), for_timing)
+            found = replace(found, merges=merges, damages=damages)
         if self.is_drop_in and scorer and model.input_shapes != baseline.dense.input_shapes:
             model = as_drop_in(model, baseline.dense, scorer.task)
         return replace(
@@ -57,7 +70,9 @@ class Form:
         samples = baseline.samples_for(model).first(0 if for_timing else RELU_SAMPLES)
         return with_relus(model, self.relu_layers, samples, baseline.runtime)
 
-    def _converted(self, baseline: Baseline, model: Model, for_timing: bool) -> Formed:
+    def _converted(
+        self, baseline: Baseline, model: Model, for_timing: bool
+    ) -> tuple[Model, dict[str, float]]:
         target, runtime = baseline.target, baseline.runtime
         own = self.precision or ("fp16" if target.precision == "int8" else target.precision)
         count = 1 if for_timing else INT8_SAMPLES[baseline.options.effort]
@@ -69,11 +84,11 @@ class Form:
             return in_precision(source, replace(target, precision=own), guide, runtime, spelled)
 
         if own != "int8" or for_timing or self.is_stock or not baseline.scorer:
-            return Formed(converted(model, Int8Guide(samples, runtime)), {})
+            return converted(model, Int8Guide(samples, runtime)), {}
         model = equalised(model, samples, runtime)
         study = Int8Study(samples, baseline.scorer.damage_of(model), Workers(runtime, 2))
         model = study.refitted(model, converted(model, study))
-        return Formed(converted(model, study), study.damages)
+        return converted(model, study), study.damages
 
 
 def for_target(baseline: Baseline, model: Model, precision: str | None) -> Model:

@@ -6,8 +6,7 @@ from pathlib import Path
 from onnxprune.commands.base import command
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.deliver import deliver, outcome_of, perform
-from onnxprune.commands.steps.teaching import Teaching
-from onnxprune.commands.steps.train import recovery_steps
+from onnxprune.commands.steps.train import Course
 from onnxprune.errors import InputError
 from onnxprune.graph.load import load
 from onnxprune.graph.model import Model
@@ -20,11 +19,11 @@ from onnxprune.report.outcome import Outcome
 def recover(options: RecoverOptions) -> Outcome:
     """Train `pruned`, a path or a proto. With no `output`, the result is only `Outcome.model`."""
     checkpoints = None if options.output is None else Path(f"{options.output}.checkpoints")
-    steps = recovery_steps(options, checkpoints)
+    steps = (course := Course(options, checkpoints)).steps()
     teacher = options.pruned if options.teacher is None else options.teacher
     with Baseline.opened(teacher, options, steps.label_weights) as baseline:
         student = None if options.teacher is None else _student(options, baseline.dense)
-        Teaching(baseline, options)  # Refuses a wrong --larger-teacher before any cut.
+        course.teaching(baseline)  # Refuses a wrong --larger-teacher before any cut.
         minutes = options.total_minutes
         outcome = outcome_of(baseline, options, {"minutes": minutes} if minutes else {})
         return deliver(

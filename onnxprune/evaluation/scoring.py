@@ -20,9 +20,12 @@ from onnxprune.evaluation.truth import labelled_pixels, true_answers
 from onnxprune.evaluation.value_metrics import tally_values
 from onnxprune.graph.model import Model
 from onnxprune.graph.runtime import Feed, Runtime, Session
+from onnxprune.graph.workers import Workers
 from onnxprune.options.gate import DEFAULT_CONF, MetricFunction
 from onnxprune.progress import track
 
+# Each holds a set of activations.
+MOST_RUNS_AT_ONCE = 4
 # The first of each is its default.
 METRICS = {
     "classification": ("top1", "top5"),
@@ -87,14 +90,22 @@ def predict(
 
     Give the `dense` model's predictions if these are to be compared with them.
     """
-    session, found = Session(model, runtime), Predictions([])
-    for index, feed in enumerate(track(samples, "Running the model", len(samples))):
-        outputs = session(feed)
-        for row in range(len(samples.items_of(index))):
-            own, like = row_of(outputs, row, samples.batch), len(found.answers)
-            found.traces.append(traces_of(own, task, dense.traces[like] if dense else None))
-            found.answers.append(answer(own, task, classes))
-    return found
+    workers = Workers(runtime or Runtime(), min(max(len(samples), 1), MOST_RUNS_AT_ONCE))
+    session = Session(model, workers.runtime)
+    counts = [len(samples.items_of(index)) for index in range(len(samples))]
+    starts = np.cumsum([0, *counts]).tolist()
+
+    def run(index: int) -> list[tuple[Answer, list[Trace]]]:
+        outputs = session(samples[index])
+        rows = (row_of(outputs, row, samples.batch) for row in range(counts[index]))
+        return [
+            (answer(own, task, classes), traces_of(own, task, dense.traces[at] if dense else None))
+            for at, own in enumerate(rows, starts[index])
+        ]
+
+    feeds = track(workers.map(run, range(len(samples))), "Running the model", len(samples))
+    found = [row for rows in feeds for row in rows]
+    return Predictions([own for own, _ in found], [traces for _, traces in found])
 
 
 def score(

@@ -1,7 +1,8 @@
 """`--classes`: the same outputs, in which only some classes ever fire.
 
 The filters that serve only other classes go, and a Gather fills their places from one silent
-filter. On a GPU that copy costs more than the filters do, so there they are silenced in place.
+filter. It comes last where the channels can be followed that far, so that the decoding has less to
+move too. Right after a layer it costs a GPU more than the filters do, so there they stay, silenced.
 Scores that no filter owns, as after a softmax, are masked instead. Where classes compete
 with a background, it takes over the others' share: else every dog would become the wanted cat.
 """
@@ -62,11 +63,12 @@ def keep_classes(
         return model
     spares = _spare_filters(model, parts, wanted, feed, runtime)
     level = min(SILENT_LOGIT, _silence(parts[0]))
-    if in_place:
-        for block, spare in spares:
-            rescale(model, block, 1.0 - spare, level * spare)
-    else:
-        model = _shrink_heads(model, spares, level)
+    silenced = model.copy()
+    blocks = fused_layers(silenced)
+    for block, spare in spares:
+        rescale(silenced, blocks[block.layer.name], 1.0 - spare, level * spare)
+    narrowed = _filled_at_the_end(silenced, parts, wanted) if spares else None
+    model = narrowed or (silenced if in_place else _shrink_heads(model, spares, level))
     tensors = tensors_of(model.graph.nodes)
     values = Session(model, runtime, [tensors[part.output] for part in parts])(feed)
     for part in parts:
@@ -84,6 +86,29 @@ def background_of(task: Task, classes: Sequence[int]) -> int | None:
 
 def _silence(part: Field) -> float:
     return {"logit": SILENT_LOGIT, "softmax-logit": LOSING_LOGIT}.get(part.encoding, 0.0)
+
+
+def _filled_at_the_end(silenced: Model, parts: list[Field], wanted: np.ndarray) -> Model | None:
+    """None unless each unwanted score is a channel of its own that can be cut."""
+    model, places = silenced.copy(), {}
+    for part in parts:
+        scores = tensors_of(model.graph.nodes)[part.output]
+        if not is_static(scores) or part.axis >= len(scores.shape):
+            return None
+        sources = np.arange(scores.shape[part.axis], dtype=np.int64)
+        others = part.start + np.flatnonzero(~wanted)
+        sources[others] = others[0]
+        with _rewritten(model, scores) as (build, source):
+            build("Gather", source, sources, axis=part.axis)
+        places[source.name] = part.axis, others[1:]
+    channels = ChannelGraph(model)
+    keep = np.ones(channels.unit_count, bool)
+    for name, (axis, others) in places.items():
+        found = channels.channels(name)
+        if not (found and found.axis == axis and others.size):
+            return None
+        keep[found.ids[others]] = False
+    return cut(channels, keep) if (channels.group_of[~keep] >= 0).all() else None
 
 
 def _shrink_heads(model: Model, spares: list[tuple[FusedLayer, np.ndarray]], level: float) -> Model:

@@ -12,10 +12,10 @@ from onnxprune.calibration.fused import fused_layers
 from onnxprune.calibration.gradients import Directions, Gradients, total
 from onnxprune.calibration.positions import Patches, columns, pick
 from onnxprune.calibration.spill import Row, SpillStore
-from onnxprune.calibration.workers import Workers
 from onnxprune.data.samples import Samples
 from onnxprune.graph.layers import Layer, layers_of
 from onnxprune.graph.model import Model, is_static, producer
+from onnxprune.graph.workers import Workers
 from onnxprune.passes.int8_ranges import Int8Guide, histogram
 from onnxprune.progress import track
 from onnxprune.repair.rescale import add_to_shift

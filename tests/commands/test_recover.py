@@ -11,7 +11,7 @@ import pytest
 import onnxprune
 from onnxprune.commands.baseline import Baseline
 from onnxprune.commands.steps.teaching import Teaching
-from onnxprune.commands.steps.train import Recovery
+from onnxprune.commands.steps.train import Course, Recovery
 from onnxprune.errors import InputError
 from onnxprune.graph.export import to_proto
 from onnxprune.graph.layers import layers_of
@@ -179,7 +179,7 @@ def test_no_watched_sample_is_one_that_prune_repaired_on(training):
     repaired = Baseline.open(
         dense(), PruneOptions(dense(), data=data, keep_macs=0.5)
     ).scorer.data.calibration
-    step = Recovery(RecoverOptions(dense(), teacher=dense(), data=data))
+    step = Recovery(Course(RecoverOptions(dense(), teacher=dense(), data=data)))
     baseline = Baseline.open(dense(), step.options, step.label_weights)
     _, config = Teaching(baseline, step.options).lesson(load(dense()))
     distillation = training.Distillation(load(two_of_four()), load(dense()), config)

@@ -41,8 +41,8 @@ def deepest_cut(variants: Variants, options: PruneOptions) -> StepResult:
             f"{held_out} distinct held-out samples are too few to tell a drop of {max_drop:g}%. "
             f"Give at least {3 * needed} in --data, or {needed} in --val."
         )
-    form = variants.tried_relus(Form(options.precision, is_drop_in=not options.reshape), options)
-    form = variants.tried_form(form, options)
+    form = variants.merging(Form(options.precision, is_drop_in=not options.reshape))
+    form = variants.tried_form(variants.tried_relus(form, options), options)
     trials: list[Trial] = []
 
     def price(model: Model) -> float:
@@ -71,8 +71,8 @@ def deepest_cut(variants: Variants, options: PruneOptions) -> StepResult:
 
 
 def _smallest_size(variants: Variants, options: PruneOptions, tried: Trier) -> list[StepResult]:
-    """None or one. The model's own size counts if INT8 or a Relu alone changes it."""
-    is_changed = options.precision == "int8" or variants.relu_layers
+    """None or one. The model's own size counts if INT8, a Relu or a merge alone changes it."""
+    is_changed = options.precision == "int8" or variants.relu_layers or variants.can_merge
     sizes, best = variants.sizes[not is_changed :], []
     while sizes:
         planner = variants.planner(size := sizes[middle := len(sizes) // 3])

@@ -74,7 +74,7 @@ class _SpeedAdvice:
         self.goal = SpeedGoal(variants.baseline, options, self.search.form)
         unchanged = replace(self.search.form, precision=None)
         self.best, self.speedup = self.search.uncut_at(None, unchanged), 1.0
-        self.search.try_relus()
+        self.search.try_rewrites()
         self._floats = replace(self.search.form, precision=None)
 
     def sentences(self) -> str:
@@ -103,7 +103,7 @@ class _SpeedAdvice:
     def _try_sizes(self) -> None:
         """Floats come first, since a size that misses in floats also misses in INT8."""
         sizes, form = self.variants.sizes, self.search.form
-        first = 0 if form.relu_layers else 1
+        first = 0 if form.rewrites_layers else 1
         too_fast = bisect.bisect(sizes, False, first, key=self._floats_meet_the_goal)
         failing = bisect.bisect(
             sizes, False, first, too_fast, key=lambda size: not self._passes(size, self._floats)

@@ -7,6 +7,7 @@ from onnxprune.commands.form import Form
 from onnxprune.commands.goals.routes import Route, RouteSearch
 from onnxprune.commands.goals.speed import could_add_int8
 from onnxprune.commands.timing import stopwatch
+from onnxprune.cuts.branches import merged
 from onnxprune.cuts.resolution import least_as_sharp
 from onnxprune.errors import InputError
 from onnxprune.notes import Lever, Levers, RouteRow
@@ -26,12 +27,13 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
         return RouteRow(str(each), timed(each.result.model)[0], each.drop, small)
 
     won = row(route)
-    levers, floats = [], Form(None, route.form.is_drop_in)
+    levers, floats, formed = [], Form(None, route.form.is_drop_in), route.formed
     every = [
         ({"classes": ALL}, baseline.start, baseline.start is not baseline.dense),
         ({"resolution": ALL}, search.variants.at(route.size), route.size),
         (route.shares, route.cut, route.shares),
-        ({"activations": ALL}, route.form.with_relus(baseline, route.cut), route.form.relu_layers),
+        ({"activations": ALL}, formed.with_relus, route.form.relu_layers),
+        ({"branches": ALL}, merged(formed.with_relus, formed.merges), formed.merges),
         ({"precision": ALL}, route.cut, route.form.precision == "int8"),
     ]
     stages = [(shares, model) for shares, model, is_used in every if is_used]
@@ -39,8 +41,9 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
     for number, (shares, model) in enumerate(stages, 1):
         reached = won.speedup, won.drop
         if number < len(stages):
-            model = floats.of(baseline, model)
-            reached = timed(model)[0], baseline.retention(model, search.options).gated[0]
+            model, is_exact = floats.of(baseline, model), "branches" in shares
+            own = drop if is_exact else baseline.retention(model, search.options).gated[0]
+            reached = timed(model)[0], own
         gained, lost = reached[0] / speedup, reached[1] - drop
         levers += [
             Lever(kind, gained**time, lost * damage) for kind, (time, damage) in shares.items()

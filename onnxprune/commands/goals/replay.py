@@ -7,6 +7,7 @@ from onnxprune.commands.goals.planner import Planner
 from onnxprune.commands.goals.variants import Variants
 from onnxprune.commands.steps.base import StepResult
 from onnxprune.cuts.activations import UseRelu
+from onnxprune.cuts.branches import MergeBranches
 from onnxprune.cuts.plan import Plan
 from onnxprune.cuts.precision import KeepFloat
 from onnxprune.cuts.resolution import SetSize
@@ -18,7 +19,8 @@ def replayed(variants: Variants, options: PruneOptions, plan: Plan) -> StepResul
     floats = frozenset(edit.node for edit in plan.edits if isinstance(edit, KeepFloat))
     baseline, model = variants.baseline, variants.model
     relus = frozenset(edit.node for edit in plan.edits if isinstance(edit, UseRelu))
-    form = Form(options.precision, float_layers=floats, relu_layers=relus)
+    merges = tuple(edit for edit in plan.edits if isinstance(edit, MergeBranches))
+    form = Form(options.precision, float_layers=floats, relu_layers=relus, merges=merges)
     for edit in (edit for edit in plan.edits if isinstance(edit, SetSize)):
         has_images = baseline.scorer and baseline.scorer.data.calibration.are_images
         if not (has_images and variants.is_last):

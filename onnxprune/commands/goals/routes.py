@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from onnxprune import tuning
-from onnxprune.commands.form import Form
+from onnxprune.commands.form import Form, Formed
 from onnxprune.commands.goals.planner import Planner
 from onnxprune.commands.goals.size import SizeGoal
 from onnxprune.commands.goals.speed import SpeedGoal
@@ -56,7 +56,7 @@ class Route:
     cut: Model
     """In floats, at its own size."""
     result: StepResult
-    int8_damages: dict[str, float]
+    formed: Formed
     shares: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By kind of cut, as from `Planner.shares`."""
     kept: Retention | None = None
@@ -74,9 +74,10 @@ class Route:
     def __str__(self) -> str:
         size = "{1} wide × {0} high".format(*self.size) if self.size else "the full size"
         spared = f" but for {len(self.form.float_layers)} layers" * bool(self.form.float_layers)
-        relus = ["Relu first"] * bool(self.form.relu_layers)
+        rewrites = ["Relu first"] * bool(self.form.relu_layers)
+        rewrites += ["merged branches"] * bool(self.formed.merges)
         int8 = [f"INT8{spared}"] * (self.form.precision == "int8")
-        return ", ".join([size, *self.shares, *relus, *int8])
+        return ", ".join([size, *self.shares, *rewrites, *int8])
 
 
 class RouteSearch:
@@ -90,7 +91,7 @@ class RouteSearch:
         self._uncut_drops: dict[Size | None, float] = {}
 
     def best(self) -> Route:
-        self.try_relus()
+        self.try_rewrites()
         variants, form, sizes = self.variants, self.form, self.variants.sizes
         if form.precision == "int8" and variants.allows("precision") and variants.method.by_latency:
             floats = replace(form, precision=None)
@@ -99,7 +100,7 @@ class RouteSearch:
                 return in_floats
             self._add(in_floats)
         is_choice = len(sizes) > 1 or (form.precision == "int8" and variants.method.by_latency)
-        is_choice |= bool(form.relu_layers)
+        is_choice |= form.rewrites_layers
         if uncut := self._uncut(variants, sizes, form, self.goal) if is_choice else None:
             if uncut.size is None and form.precision != "int8" and not form.relu_layers:
                 return uncut
@@ -114,10 +115,16 @@ class RouteSearch:
         self._add_cuts(sizes[: sizes.index(uncut.size)] if uncut else sizes)
         return min(self.tried, key=lambda route: route.outlook)
 
-    def try_relus(self) -> None:
-        """Unless the model meets the goal as it is."""
-        if self.variants.relu_layers and not self.goal.is_met_by(self.variants.model):
-            self._take(self.variants.tried_relus(self.form, self.options))
+    def try_rewrites(self) -> None:
+        """Each only if the model misses the goal without it, and the lossless one first."""
+        variants = self.variants
+        if variants.can_merge and not self._is_met_in_floats():
+            self._take(variants.merging(self.form))
+        if variants.relu_layers and not self.goal.is_met_by(variants.model):
+            self._take(variants.tried_relus(self.form, self.options))
+
+    def _is_met_in_floats(self) -> bool:
+        return self._goal_in(replace(self.form, precision=None)).is_met_by(self.variants.model)
 
     def _goal_in(self, form: Form) -> Goal:
         if self.options.goal in KEEP_GOALS:
@@ -126,11 +133,11 @@ class RouteSearch:
 
     def _sparing_layers(self, route: Route) -> Route:
         """`route`, or a better one with its worst layers in floats, as later routes then have."""
-        if not route.int8_damages:
+        if not route.formed.damages:
             return route
         variants, before = self.variants, self.form
         lost = route.drop - self.baseline.retention(route.cut, self.options).gated[0]
-        if (form := variants.sparing(before, route.size, route.int8_damages, lost)) == before:
+        if (form := variants.sparing(before, route.size, route.formed.damages, lost)) == before:
             return route
         self._take(form)
         sizes = variants.sizes[variants.sizes.index(route.size) :]
@@ -195,7 +202,7 @@ class RouteSearch:
 
     def _same_as(self, plain: Route) -> Route | None:
         """In floats, a route that only reshapes the dense model is the plain one."""
-        is_changed = self.form.relu_layers or self.variants.model is not self.baseline.dense
+        is_changed = self.form.rewrites_layers or self.variants.model is not self.baseline.dense
         if is_changed or plain.form.precision == "int8":
             return None
         uncut = (each for each in self.tried if not (each.form.is_drop_in or each.shares))

@@ -6,11 +6,12 @@ from dataclasses import replace
 from onnxprune import tuning
 from onnxprune.channels.trace import left_out
 from onnxprune.commands.baseline import Baseline
-from onnxprune.commands.form import Form
+from onnxprune.commands.form import Form, Formed
 from onnxprune.commands.goals.planner import Planner, method_of
 from onnxprune.commands.steps.base import StepResult
 from onnxprune.cuts.activations import UseRelu, slow_activations
 from onnxprune.cuts.base import CUTS, PlanEdit
+from onnxprune.cuts.branches import fastest_merges
 from onnxprune.cuts.precision import KeepFloat, worst_layers
 from onnxprune.cuts.resolution import SetSize, ladder, same_aspect
 from onnxprune.errors import InputError
@@ -92,22 +93,22 @@ class Variants:
         """`model`, with what the analysis in hand has found so far."""
         return StepResult(model, self._planner[1].unchanged().notes if self._planner else ())
 
-    def finished(
-        self, cut: StepResult, size: Size | None, form: Form
-    ) -> tuple[StepResult, dict[str, float]]:
-        """The file for a cut of the model at `size`, with all its edits, and `Formed.damages`."""
+    def finished(self, cut: StepResult, size: Size | None, form: Form) -> tuple[StepResult, Formed]:
+        """The file for a cut of the model at `size`, with all its edits."""
         if not self.is_last:
-            return cut, {}
+            return cut, Formed(cut.model, cut.model)
         formed, edits = form.formed(self.baseline, cut.model), dict[str, list[PlanEdit]]()
         if relus := form.relu_layers and form.relu_layers & slow_activations(cut.model):
             edits["activations"] = [UseRelu(name) for name in sorted(relus)]
+        if formed.merges:
+            edits["branches"] = list(formed.merges)
         if floats := form.float_layers & {node.name for node in cut.model.graph.nodes}:
             edits["precision"] = [KeepFloat(name) for name in sorted(floats)]
         if size:
             place = "inside" if form.is_drop_in else "input"
             edits["resolution"] = [SetSize(image_inputs(self.model)[0].name, *size, place)]
         lists = [EditList.of(CUTS[kind].listing, own) for kind, own in edits.items()]
-        is_changed = size or relus or form.precision == "int8"
+        is_changed = size or relus or formed.merges or form.precision == "int8"
         notes = [n for n in cut.notes if not (is_changed and isinstance(n, AlreadyMet))]
         every = [edit for own in edits.values() for edit in own]
         result = replace(
@@ -117,15 +118,30 @@ class Variants:
             plan=cut.plan and replace(cut.plan, edits=[*every, *cut.plan.edits]),
             is_converted=True,
         )
-        return result, formed.damages
+        return result, formed
+
+    def _may_rewrite(self, kind: str) -> bool:
+        """For the kinds that save a GPU's passes and launches, and none of a CPU's work."""
+        method = self.method
+        is_allowed = kind in method.cuts if method.cuts else not method.criterion
+        is_for_gpu = method.by_latency and not self.baseline.target.includes_cpu
+        return is_allowed and is_for_gpu and self.is_last
+
+    @functools.cached_property
+    def can_merge(self) -> bool:
+        """A merge renames tensors, so not where some layers have to stay as they are."""
+        if not self._may_rewrite("branches") or self.options.include or self.options.exclude:
+            return False
+        return bool(fastest_merges(self.model, self.baseline.latency.predict))
+
+    def merging(self, form: Form) -> Form:
+        return replace(form, merges=None) if self.can_merge else form
 
     @functools.cached_property
     def relu_layers(self) -> frozenset[str]:
         """Those in which the request allows a Relu, and where that saves a pass on the target."""
-        baseline, options, method = self.baseline, self.options, self.method
-        is_allowed = "activations" in method.cuts if method.cuts else not method.criterion
-        is_fitted = baseline.scorer and method.repair == "refit" and self.is_last
-        if not (is_allowed and is_fitted and method.by_latency) or baseline.target.includes_cpu:
+        options, is_fitted = self.options, self.baseline.scorer and self.method.repair == "refit"
+        if not (is_fitted and self._may_rewrite("activations")):
             return frozenset()
         protected = left_out(layers_of(self.model), options.include, options.exclude)
         return slow_activations(self.model, protected)

@@ -20,7 +20,7 @@ from onnxprune.commands.steps.plain import (
 )
 from onnxprune.commands.steps.prune import PruneStep
 from onnxprune.commands.steps.sparsify import SparsifyStep
-from onnxprune.commands.steps.train import TrainingPass, recovery_steps
+from onnxprune.commands.steps.train import Course, TrainingPass
 from onnxprune.errors import GoalMissedError, InputError, unknown_name
 from onnxprune.graph.costs import count_macs, count_parameters
 from onnxprune.graph.load import ModelSource
@@ -53,7 +53,7 @@ def _own_fields(options_type: type) -> list[str]:
 STEPS: dict[str, tuple[type, list[str], Callable[[Any], Step]]] = {
     "prune": (PruneOptions, [*_own_fields(PruneOptions), "max_drop"], PruneStep),
     "sparsify": (SparsifyOptions, _own_fields(SparsifyOptions), SparsifyStep),
-    "recover": (RecoverOptions, _own_fields(RecoverOptions), recovery_steps),
+    "recover": (RecoverOptions, _own_fields(RecoverOptions), lambda own: Course(own).steps()),
     "precision": (JobOptions, ["precision"], PrecisionStep),
     "gate": (JobOptions, ["max_drop", "max_class_drop", "metric", "conf"], GateStep),
     "check": (CheckStepOptions, ["dla"], CheckStep),

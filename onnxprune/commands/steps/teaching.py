@@ -1,5 +1,6 @@
 """What a student learns from: a teacher, and for a detector the objects that correct it."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -28,7 +29,7 @@ class Teaching:
         """Refuses a `--larger-teacher` that does not fit."""
         assert baseline.scorer and baseline.training
         self.baseline, self.options, self.scorer = baseline, options, baseline.scorer
-        self._samples, self._objects = baseline.training, list[KnownObjects]()
+        self._samples = baseline.training
         self._larger = None if options.larger_teacher is None else self._opened_larger()
         asked = options.label_weight
         self.label_weight = baseline.label_weight if asked is None else asked
@@ -52,28 +53,30 @@ class Teaching:
             options.device,
             options.seed,
             self.baseline.runtime,
-            objects=self._known_objects() if is_corrected else None,
+            objects=self._known_objects if is_corrected else None,
             has_own_temperature=is_unlike and self._pairs_up(student),
         )
 
     def knows_more_than(self, student: Model) -> bool:
         """Whether a student that is the dense model in all but size has anything to learn."""
-        is_shown_more = self._is_smaller(student) and (
-            self._corrects(student) or self._pairs_up(student)
-        )
-        return bool(self.label_weight or self._larger or is_shown_more)
+        is_shown_more = self._is_smaller(student) and self._pairs_up(student)
+        return bool(self.label_weight or self._larger or is_shown_more or self._corrects(student))
+
+    @property
+    def _source(self) -> Model:
+        """A detector's larger teacher speaks through the known objects instead."""
+        is_classifier = self.scorer.task.kind == "classification"
+        return self._larger[0] if self._larger and is_classifier else self.baseline.start
 
     def _teacher_of(self, student: Model) -> Model:
         """At the student's size, unless their answers can be compared as they are."""
-        baseline, dense = self.baseline, self.baseline.start
-        if not self._samples.are_images:
-            return dense
-        if self._pairs_up(student):
-            return self._larger[0] if self._larger else dense
-        if (own := working_size(student)) == working_size(dense):
-            return dense
-        small = resized(dense, *own, baseline.runtime)
-        is_drop_in = student.input_shapes == dense.input_shapes
+        baseline, source = self.baseline, self._source
+        if not self._samples.are_images or self._pairs_up(student):
+            return source
+        if (own := working_size(student)) == working_size(source):
+            return source
+        small = resized(source, *own, baseline.runtime)
+        is_drop_in = student.input_shapes == baseline.dense.input_shapes
         return as_drop_in(small, baseline.dense, self.scorer.task) if is_drop_in else small
 
     def _is_smaller(self, student: Model) -> bool:
@@ -81,7 +84,7 @@ class Teaching:
         return self._samples.are_images and working_size(student) != working_size(dense)
 
     def _pairs_up(self, student: Model) -> bool:
-        (height, width), own = working_size(self.baseline.start), working_size(student)
+        (height, width), own = working_size(self._source), working_size(student)
         return self.scorer.task.kind == "classification" and height * own[1] == width * own[0]
 
     def _corrects(self, student: Model) -> bool:
@@ -95,15 +98,13 @@ class Teaching:
         most = minutes * KNOWN_IMAGES_PER_MINUTE + steps * KNOWN_IMAGES_PER_STEP
         return self._samples.first(math.ceil(max(most, FEWEST_KNOWN_IMAGES) / self._samples.batch))
 
+    @functools.cached_property
     def _known_objects(self) -> KnownObjects:
-        if not self._objects:
-            scorer, samples = self.scorer, self._known_samples + self.scorer.data.held_out
-            model, task = self._larger or (self.baseline.start, scorer.task)
-            log.info("Finding the objects in %d images, from three views.", len(samples.items))
-            seen, runtime = samples_for(model, samples), self.baseline.runtime
-            found = known_objects(model, task, seen, runtime, scorer.classes, self.label_weight)
-            self._objects.append(found)
-        return self._objects[0]
+        scorer, samples = self.scorer, self._known_samples + self.scorer.data.held_out
+        model, task = self._larger or (self.baseline.start, scorer.task)
+        log.info("Finding the objects in %d images, from three views.", len(samples.items))
+        seen, runtime = samples_for(model, samples), self.baseline.runtime
+        return known_objects(model, task, seen, runtime, scorer.classes, self.label_weight)
 
     def _opened_larger(self) -> tuple[Model, Task]:
         scorer, own = self.scorer, self.scorer.task

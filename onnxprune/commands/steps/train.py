@@ -26,34 +26,47 @@ from onnxprune.progress import log
 from onnxprune.recovery.config import Trained, TrainingConfig, require_torch
 
 
-def recovery_steps(options: RecoverOptions, checkpoints: Path | None = None) -> StepChain:
-    check_names(options.criterion, options.budget, options.repair, options.cuts)
-    steps: list[Step] = [SparsityTraining(options, checkpoints)] if options.scale_penalty else []
-    if options.is_routed:
-        return StepChain([*steps, RouteRecovery(options, checkpoints)])
-    for left in range((options.rounds or 1) if options.goal else 0, 0, -1):
-        steps += [PruneRound(options, checkpoints, left), Recovery(options, checkpoints)]
-    return StepChain(steps or [Recovery(options, checkpoints)])
+class Course:
+    """What the trainings of one request share."""
 
-
-class TrainingStep(Step):
     def __init__(self, options: RecoverOptions, checkpoints: Path | None = None) -> None:
         require_torch()
         self.options, self._checkpoints = options, checkpoints
-        self.label_weights = [options.label_weight]
+        self._teaching: Teaching | None = None
+
+    def steps(self) -> StepChain:
+        options = self.options
+        check_names(options.criterion, options.budget, options.repair, options.cuts)
+        steps: list[Step] = [SparsityTraining(self)] if options.scale_penalty else []
+        if options.is_routed:
+            return StepChain([*steps, RouteRecovery(self)])
+        for left in range((options.rounds or 1) if options.goal else 0, 0, -1):
+            steps += [PruneRound(self, left), Recovery(self)]
+        return StepChain(steps or [Recovery(self)])
+
+    def teaching(self, baseline: Baseline) -> Teaching:
+        if self._teaching is None or self._teaching.baseline is not baseline:
+            self._teaching = Teaching(baseline, self.options)
+        return self._teaching
 
     def lesson(
-        self, teaching: Teaching, student: Model, share: float = 1.0
+        self, baseline: Baseline, student: Model, share: float = 1.0
     ) -> tuple[Model, TrainingConfig]:
-        teacher, config = teaching.lesson(student, share)
+        teacher, config = self.teaching(baseline).lesson(student, share)
         return teacher, replace(config, checkpoints=self._checkpoints)
+
+
+class TrainingStep(Step):
+    def __init__(self, course: Course) -> None:
+        self.course, self.options = course, course.options
+        self.label_weights = [self.options.label_weight]
 
 
 class Recovery(TrainingStep):
     """Gives back its model unless training does better on the samples that the gate judges by."""
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        trained = distil(model, *self.lesson(Teaching(baseline, self.options), model))
+        trained = distil(model, *self.course.lesson(baseline, model))
         before = baseline.retention(model, self.options).gated[0]
         return self._if_better(baseline, (model, before), [trained], trained.model)
 
@@ -77,7 +90,7 @@ class RouteRecovery(Recovery):
     """The search of `prune`, and a training of the route that promises most afterwards."""
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        options, teaching = self.options.of_the_cut(), Teaching(baseline, self.options)
+        options, teaching = self.options.of_the_cut(), self.course.teaching(baseline)
         healing = tuning.HEALING_BY_TASK.get(teaching.scorer.task.kind, tuning.HEALING)
         variants = Variants(baseline, model, options, options.goal, self.is_last)
         route = (search := RouteSearch(variants, options, healing)).best()
@@ -87,27 +100,30 @@ class RouteRecovery(Recovery):
             log.info("The goal is met with no cut, so there is nothing to train.")
             return result_of(search, untrained)
         rival = untrained if untrained.kept else search.scored(untrained, "The route")
-        trained, _ = variants.finished(StepResult(runs[-1].model), route.size, route.form)
-        result = self._if_better(baseline, (rival.result.model, rival.drop), runs, trained.model)
-        is_trained = result.model is trained.model
-        return result_of(search, route if is_trained else untrained).then(result)
+        trained = runs[-1].model
+        if self.is_last and any(run.kept_step for run in runs):
+            trained = route.form.of(baseline, trained)
+        result = self._if_better(baseline, (rival.result.model, rival.drop), runs, trained)
+        is_undone = result.model is rival.result.model
+        return result_of(search, untrained if is_undone else route).then(result)
 
     def _trainings(self, teaching: Teaching, route: Route, is_dense: bool) -> list[Trained]:
         """In floats if there is more to learn than the rounding, and then through the rounding."""
         baseline, form = teaching.baseline, replace(route.form, is_drop_in=False)
-        in_floats = bool(route.shares) or not is_dense or teaching.knows_more_than(route.cut)
+        has_lesson = bool(route.shares) or not is_dense or teaching.knows_more_than(route.cut)
         # For the CPU, a bias is stored as an integer on a grid that follows from the scales.
         in_int8 = form.precision == "int8" and self.is_last
-        in_int8 = in_int8 and not (baseline.target.is_cpu and in_floats)
+        in_int8 = in_int8 and not (baseline.target.is_cpu and has_lesson)
+        in_floats = has_lesson or (bool(form.relu_layers) and not in_int8)
         share = (tuning.INT8_TRAINING_SHARE if in_floats else 1.0) * in_int8
-        student, runs = form.with_relus(baseline, route.cut), []
-        if in_floats or (form.relu_layers and not in_int8):
-            runs.append(distil(student, *self.lesson(teaching, student, 1 - share)))
+        student, runs = route.formed.with_relus, []
+        if in_floats:
+            runs.append(distil(student, *self.course.lesson(baseline, student, 1 - share)))
             student = runs[-1].model
         if in_int8:
-            is_at_hand = not runs and not route.form.is_drop_in
+            is_at_hand = not (route.form.is_drop_in or any(run.kept_step for run in runs))
             student = route.result.model if is_at_hand else form.of(baseline, student)
-            runs.append(distil(student, *self.lesson(teaching, student, share)))
+            runs.append(distil(student, *self.course.lesson(baseline, student, share)))
         return runs
 
 
@@ -115,7 +131,7 @@ class SparsityTraining(TrainingStep):
     def run(self, baseline: Baseline, model: Model) -> StepResult:
         log.info("Sparsity training")
         channels = ChannelGraph(model, self.options.include, self.options.exclude)
-        lesson = self.lesson(Teaching(baseline, self.options), model)
+        lesson = self.course.lesson(baseline, model)
         trained = shrink_scales(channels, *lesson, self.options.scale_penalty or 0)
         return _result("sparsity", trained)
 
@@ -123,8 +139,8 @@ class SparsityTraining(TrainingStep):
 class PruneRound(TrainingStep):
     """Each of the rounds that are `left` cuts the same share of what it receives."""
 
-    def __init__(self, options: RecoverOptions, checkpoints: Path | None, left: int) -> None:
-        super().__init__(options, checkpoints)
+    def __init__(self, course: Course, left: int) -> None:
+        super().__init__(course)
         self._left = left
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
@@ -140,7 +156,7 @@ class PruneRound(TrainingStep):
         counts = for_size(planner, goal, share, baseline.dense)
         if not self.options.soft:
             return planner.build(counts)
-        lesson = self.lesson(Teaching(baseline, self.options), model)
+        lesson = self.course.lesson(baseline, model)
         trained = soft_prune(planner.pruner.channels, counts.tolist(), *lesson)
         cut = Planner(baseline, trained.model, options, goal).build(counts)
         return _result("soft pruning", trained).then(cut)
@@ -156,11 +172,11 @@ class TrainingPass(TrainingStep):
         arguments: Mapping[str, Any],
         is_taught: bool,
     ) -> None:
-        super().__init__(options)
+        super().__init__(Course(options))
         self._function, self._arguments, self._is_taught = function, arguments, is_taught
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
-        teacher, config = self.lesson(Teaching(baseline, self.options), model)
+        teacher, config = self.course.lesson(baseline, model)
         given = {**self._arguments, **({"teacher": teacher} if self._is_taught else {})}
         return StepResult(self._function(model, config=config, **given))
 
