@@ -61,7 +61,7 @@ class MethodOptions(LayerOptions):
     )
     cuts: Sequence[str] | None = option(
         "the kinds of cut allowed, of channels, splits, crops, blocks, tokens, resolution, "
-        "activations and precision (default: all that suit the goal)",
+        "activations, branches and precision (default: all that suit the goal)",
         "A,B",
         parse=lambda text: comma_list(text.lower()),
         check=(lambda given: len(given) > 0, "at least one kind, such as channels,splits"),

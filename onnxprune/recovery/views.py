@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count, product
 
 import numpy as np
@@ -21,6 +21,7 @@ MOSAIC_ZOOM = (0.6, 1.4)
 BLEND_SHARE = 0.75
 # What a crop leaves of an object may or may not count as one. Of a faint one, it does not.
 LEAST_VISIBLE, FAINT = 0.7, 0.15
+DECODED_BYTES = 6e8
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Views:
     blends: bool
     """Whether a view may be a mix of two, so that a few images cannot be learned by heart."""
     known: KnownObjects | None = None
+    _pixels: dict[Item, np.ndarray] = field(default_factory=dict)
 
     def batch(self, step: int) -> Batch:
         random = np.random.default_rng([self.seed, 1, step])
@@ -74,6 +76,14 @@ class Views:
     def _objects(self, item: Item) -> Detections | None:
         return self.known.of(item) if self.known else None
 
+    def _decoded(self, item: ImageItem) -> ImageItem:
+        """A mosaic reads four images, so as many as there is room for stay in memory."""
+        if (pixels := self._pixels.get(item)) is None:
+            pixels = np.asarray(item.image())
+            if (len(self._pixels) + 1) * pixels.nbytes <= DECODED_BYTES:
+                self._pixels[item] = pixels
+        return replace(item, source=lambda: pixels, edits=())
+
     def _view(self, item: Item, random: np.random.Generator) -> View:
         if not isinstance(item, ImageItem):
             return self.plain(item)
@@ -84,12 +94,12 @@ class Views:
         if self.blends and random.random() < BLEND_SHARE:
             other, share = self.items[int(random.integers(len(self.items)))], random.random()
             if isinstance(other, ImageItem):
-                pair = (x.edited(Edit.random(random)).image() for x in (item, other))
+                pair = (self._decoded(x).edited(Edit.random(random)).image() for x in (item, other))
                 frames = (ImageOps.fit(image, item.inputs.frame) for image in pair)
                 return View(item.inputs.feed(Image.blend(next(frames), next(frames), share)))
         edit = Edit.random(random)
         edit = replace(edit, flip=edit.flip and self._mirrors)
-        seen, objects = item.edited(edit), self._objects(item)
+        seen, objects = self._decoded(item).edited(edit), self._objects(item)
         if objects is not None:
             size, corner = edit.size(item.placement.original), edit.corner(item.placement.original)
             place = seen.placement.to_input(np.array([0, 0, *size]))
@@ -103,7 +113,7 @@ class Views:
         seams = [max(1, round(side * random.uniform(0.3, 0.7))) for side in frame]
         spans = [((0, seam), (seam, side)) for seam, side in zip(seams, frame, strict=True)]
         for item, ((left, right), (top, bottom)) in zip(items, product(*spans), strict=True):
-            image, tile = item.image(), np.array([right - left, bottom - top])
+            image, tile = self._decoded(item).image(), np.array([right - left, bottom - top])
             zoom = math.exp(random.uniform(*np.log(MOSAIC_ZOOM)))
             window = tile / item.placement.scale / zoom
             window = np.minimum(window / max(1, *(window / image.size)), image.size)

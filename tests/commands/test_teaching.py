@@ -83,6 +83,17 @@ def test_the_scale_of_a_shrunk_classifiers_logits_is_no_loss(unlabelled):
     assert gain(load(classifier(gain=2))) == 1
 
 
+def test_a_larger_classifier_of_another_aspect_teaches_at_the_students_size(unlabelled):
+    larger = to_proto(resized(load(classifier(gain=3)), 32, 64))
+    given = {"data": unlabelled, "scale": 1 / 255, "task": "classification"}
+    options = RecoverOptions(classifier(), teacher=classifier(), larger_teacher=larger, **given)
+    teaching = Teaching(Baseline.open(classifier(), options, [None]), options)
+    student = resized(load(classifier()), 24, 24)
+    teacher, config = teaching.lesson(student)
+    assert teacher.input_shapes == student.input_shapes
+    assert Distillation(student, teacher, config).task_loss.logit_gain == pytest.approx(3, rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("larger", "message"),
     [(lambda: classifier(5), "not the dense model's"), (lambda: DETECTOR, "other inputs")],

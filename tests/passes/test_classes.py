@@ -70,7 +70,7 @@ def test_objectness_that_multiplies_every_class_stays():
     task = task_of("yolov4", Field("y", 2, 0, 5, "classes", "probability"))
     model, (found,), (dense,) = narrow(proto, task, [3])
     np.testing.assert_allclose(found, dense * (np.arange(5) == 3)[:, None], atol=1e-6)
-    assert last_width(model) == 2 * 2 + 1
+    assert last_width(model) == 2 * 3
 
 
 @pytest.mark.parametrize("opset", [11, 13, 18])
@@ -154,3 +154,22 @@ def test_real_detectors_for_people_and_cars(real_data, file, saved):
     kept = np.isin(np.arange(85), [0, 1, 2, 3, 4, 5, 7])
     np.testing.assert_allclose(after, before * kept, rtol=1e-4, atol=1e-5)
     assert count_macs(model) < (1 - saved) * count_macs(dense)
+
+
+@pytest.mark.parametrize(
+    ("decoding", "width"),
+    [("s = Sigmoid(c)", 2), ("m = Mul(c, c) t = Tanh(m) g = Sigmoid(c) s = Min(g, t)", 2),
+     ("k = CumSum(c, last) z = Mul(k, zero) a = Add(c, z) s = Sigmoid(a)", 6)],
+)  # fmt: skip
+def test_on_a_gpu_only_the_kept_classes_are_decoded_if_that_can_be_followed(decoding, width):
+    text = f"""g (float[1, 3, 4, 4] x) => (float[1, 6, 16] y) {{
+        c = Conv(x, w, b) {decoding} y = Reshape(s, rows)
+    }}"""
+    fixed = {"rows": np.array([1, -1, 16]), "last": np.array(3), "zero": np.float32(0)}
+    dense = load(parse(text, w=(6, 3, 1, 1), b=(6,), **fixed))
+    task, feed = task_of("yolov8", Field("y", 1, 0, 6, "classes", "probability")), blank_feed(dense)
+    model = keep_classes(dense, task, [4], feed, RUNTIME, in_place=True)
+    (found,), (before,) = run(model, feed), run(dense, feed)
+    np.testing.assert_allclose(found, before * (np.arange(6) == 4)[:, None], atol=1e-6)
+    assert last_width(model) == width
+    assert (model.graph.nodes[-1].op == "Gather") == (width == 2)

@@ -39,7 +39,7 @@ class Teaching:
         options, scorer, teacher = self.options, self.scorer, self._teacher_of(student)
         weights, minutes = scorer.damage.class_weights, options.total_minutes
         is_corrected = self._corrects(student)
-        is_unlike = bool(self._larger) or self._is_smaller(student)
+        is_unlike = bool(self._larger) or (self._is_smaller(student) and self._pairs_up(student))
         return teacher, TrainingConfig(
             scorer.fitted(self._known_samples if is_corrected else self._samples, teacher),
             scorer.fitted(scorer.data.held_out, teacher),
@@ -54,7 +54,7 @@ class Teaching:
             options.seed,
             self.baseline.runtime,
             objects=self._known_objects if is_corrected else None,
-            has_own_temperature=is_unlike and self._pairs_up(student),
+            has_own_temperature=is_unlike and scorer.task.kind == "classification",
         )
 
     def knows_more_than(self, student: Model) -> bool:
