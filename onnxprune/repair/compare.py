@@ -18,18 +18,18 @@ def error_ratio(model: Model, other: Model, calibration: Calibration, samples: S
     truths = [feed | session(feed) for feed in samples]
     del session
     own, others = (_errors(each, truths, calibration) + 1e-30 for each in (model, other))
-    # A product, since the two errors have no common unit.
-    return float(np.prod(own / others))
+    # Products, since the two errors have no common unit, and one row can outweigh a sum of all.
+    return float(np.exp(np.log(own / others).sum(1).mean()))
 
 
 def _errors(model: Model, truths: list[Feed], calibration: Calibration) -> np.ndarray:
-    """Of the outputs, weighted by how much each value matters, and of the scores picked by."""
+    """By sample: of the outputs, weighted by what each value matters, and of scores picked by."""
     outputs, scores = runnable_outputs(model), _scores(model)
     given = {tensor.name: tensor for tensor in (*model.graph.inputs, *picks_of(model))}
     wanted = [tensor for tensor in (*outputs, *scores) if tensor.name not in given]
     session = Session(model, calibration.runtime, wanted, list(given.values()))
-    random, totals = np.random.default_rng(calibration.seed), np.zeros(2)
-    for dense in truths:
+    random, found = np.random.default_rng(calibration.seed), np.zeros((len(truths), 2))
+    for dense, totals in zip(truths, found, strict=True):
         # Equal values have no error, even where a mask has made them infinite.
         errors = {
             name: np.subtract(
@@ -42,7 +42,7 @@ def _errors(model: Model, truths: list[Feed], calibration: Calibration) -> np.nd
         for name, direction in calibration.directions(true, random).items():
             totals[0] += np.square(direction * errors[name], dtype=float).sum()
         totals[1] += sum(np.square(errors.get(t.name, 0), dtype=float).sum() for t in scores)
-    return totals
+    return found
 
 
 def _scores(model: Model) -> list[gs.Tensor]:

@@ -110,6 +110,15 @@ def test_a_larger_teacher_that_does_not_fit_is_refused(unlabelled, larger, messa
         onnxprune.recover(classifier(), larger_teacher=larger(), **given)
 
 
+def test_a_shrunk_student_learns_its_rounding_from_itself(unlabelled):
+    options = RecoverOptions(DETECTOR, teacher=DETECTOR, data=unlabelled, steps=4, **FAST)
+    teaching = Teaching(baseline := Baseline.open(DETECTOR, options, [None]), options)
+    for student, is_own in ((resized(baseline.dense, 96, 96), True), (load(timid()), False)):
+        rounded = to_int8(student, baseline.feeds_for(student, 2))
+        teacher, config = teaching.lesson(rounded, in_floats=student)
+        assert teacher is (student if is_own else baseline.dense) and config.objects is None
+
+
 def test_training_through_int8_keeps_two_of_four():
     quantized = to_proto(to_int8(load(two_of_four()), [{"x": x} for x in arrays(8)]))
     given = {"teacher": dense(), "data": arrays(), "steps": 100, "batch": 16, **FAST}

@@ -124,6 +124,6 @@ def test_it_alone_meets_a_small_goal_and_its_plan_replays(job, tmp_path):
 def test_it_is_left_out_where_it_is_not_needed_or_allowed(job):
     assert ops(onnxprune.prune(**job, latency_ms=100).model) == ops(load(heads()))
     for limit in ({"exclude": ["first"]}, {"cuts": ["channels"]}):
-        with pytest.raises(GoalMissedError, match="out of reach|Nothing can be cut"):
-            onnxprune.prune(**job, speedup=1.1, **limit)
-    assert onnxprune.prune(**job, speedup=1.1).notes["merged_branches"]
+        with pytest.raises(GoalMissedError, match=r"out of reach|Nothing can be cut"):
+            onnxprune.prune(**job, speedup=1.05, **limit)
+    assert onnxprune.prune(**job, speedup=1.05).notes["merged_branches"]

@@ -236,3 +236,17 @@ def test_a_repair_that_goes_wrong_gives_way_to_the_plain_cut(case, monkeypatch, 
     monkeypatch.setattr(Collector, "write_weights", lambda self, weights: write(self, -weights))
     assert sound < error_of(replaying(evidence, *edits), proto) < 2
     assert "plain cut" in caplog.text
+
+
+def test_one_wild_sample_does_not_undo_a_repair():
+    def network(gain, top):
+        text = """g (float[1,3,6,6] x) => (float[1,4,6,6] y) {
+            a = Conv(x, w) b = Mul(a, gain) y = Min(b, top) }"""
+        return parse(text, w=(4, 3, 1, 1), gain=np.float32(gain), top=np.float32(top))
+
+    calibration = evidence_of(network(1, 1e9), pictures(40), task="features").calibration
+    feeds = list(calibration.samples.first(8))
+    feeds[0] = {"x": 1000 * feeds[0]["x"]}
+    close, off = load(network(1.01, 50)), load(network(1.1, 1e9))
+    assert error_ratio(close, off, calibration, feeds) < 0.1
+    assert error_ratio(close, off, calibration, feeds[:1]) > 10

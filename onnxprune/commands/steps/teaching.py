@@ -34,11 +34,19 @@ class Teaching:
         asked = options.label_weight
         self.label_weight = baseline.label_weight if asked is None else asked
 
-    def lesson(self, student: Model, share: float = 1.0) -> tuple[Model, TrainingConfig]:
-        """The teacher, and the settings of a run that takes that `share` of one training."""
-        options, scorer, teacher = self.options, self.scorer, self._teacher_of(student)
+    def lesson(
+        self, student: Model, share: float = 1.0, in_floats: Model | None = None
+    ) -> tuple[Model, TrainingConfig]:
+        """The teacher, and the settings of a run that takes that `share` of one training.
+
+        `in_floats` is the student before it was rounded. It takes the place of a teacher that knows
+        more, since that one's loss is mostly out of reach and would drown the rounding's.
+        """
+        options, scorer = self.options, self.scorer
+        own = in_floats if self.knows_more_than(student) else None
+        teacher = own or self._teacher_of(student)
         weights, minutes = scorer.damage.class_weights, options.total_minutes
-        is_corrected = self._corrects(student)
+        is_corrected = self._corrects(student) and not own
         is_unlike = bool(self._larger) or (self._is_smaller(student) and self._pairs_up(student))
         return teacher, TrainingConfig(
             scorer.fitted(self._known_samples if is_corrected else self._samples, teacher),
@@ -48,13 +56,13 @@ class Teaching:
             minutes and share * minutes / options.trainings,
             scorer.classes,
             None if weights is None else weights.tolist(),
-            self.label_weight,
+            0.0 if own else self.label_weight,
             options.batch,
             options.device,
             options.seed,
             self.baseline.runtime,
             objects=self._known_objects if is_corrected else None,
-            has_own_temperature=is_unlike and scorer.task.kind == "classification",
+            has_own_temperature=is_unlike and not own and scorer.task.kind == "classification",
         )
 
     def knows_more_than(self, student: Model) -> bool:

@@ -50,9 +50,9 @@ class Course:
         return self._teaching
 
     def lesson(
-        self, baseline: Baseline, student: Model, share: float = 1.0
+        self, baseline: Baseline, student: Model, share: float = 1.0, in_floats: Model | None = None
     ) -> tuple[Model, TrainingConfig]:
-        teacher, config = self.teaching(baseline).lesson(student, share)
+        teacher, config = self.teaching(baseline).lesson(student, share, in_floats)
         return teacher, replace(config, checkpoints=self._checkpoints)
 
 
@@ -67,15 +67,18 @@ class Recovery(TrainingStep):
 
     def run(self, baseline: Baseline, model: Model) -> StepResult:
         trained = distil(model, *self.course.lesson(baseline, model))
-        before = baseline.retention(model, self.options).gated[0]
-        return self._if_better(baseline, (model, before), [trained], trained.model)
+        rival = model, self._drop(baseline, model)
+        return self._if_better(baseline, rival, [trained], trained.model)
+
+    def _drop(self, baseline: Baseline, model: Model) -> float:
+        return baseline.retention(model, self.options).gated[0]
 
     def _if_better(
         self, baseline: Baseline, rival: tuple[Model, float], runs: list[Trained], model: Model
     ) -> StepResult:
         """`rival` is a model with its drop, and `model` is what the `runs` led to."""
         is_changed, before = any(run.kept_step for run in runs), rival[1]
-        after = baseline.retention(model, self.options).gated[0] if is_changed else before
+        after = self._drop(baseline, model) if is_changed else before
         is_better = is_changed and after <= before
         facts = {"drop_before": before, "drop_after": after, "kept": is_better}
         result = functools.reduce(StepResult.then, (_result("recovery", x, **facts) for x in runs))
@@ -118,12 +121,15 @@ class RouteRecovery(Recovery):
         share = (tuning.INT8_TRAINING_SHARE if in_floats else 1.0) * in_int8
         student, runs = route.formed.with_relus, []
         if in_floats:
-            runs.append(distil(student, *self.course.lesson(baseline, student, 1 - share)))
-            student = runs[-1].model
+            run = distil(student, *self.course.lesson(baseline, student, 1 - share))
+            drop = functools.partial(self._drop, baseline)
+            is_loss = in_int8 and run.kept_step and drop(run.model) > drop(student)
+            runs.append(replace(run, model=student, kept_step=0) if is_loss else run)
+            student = runs[0].model
         if in_int8:
             is_at_hand = not (route.form.is_drop_in or any(run.kept_step for run in runs))
-            student = route.result.model if is_at_hand else form.of(baseline, student)
-            runs.append(distil(student, *self.course.lesson(baseline, student, share)))
+            rounded = route.result.model if is_at_hand else form.of(baseline, student)
+            runs.append(distil(rounded, *self.course.lesson(baseline, rounded, share, student)))
         return runs
 
 
