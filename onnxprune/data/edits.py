@@ -26,9 +26,9 @@ class Edit:
     colour: tuple[float, ...] = ()
 
     @classmethod
-    def random(cls, random: np.random.Generator) -> "Edit":
-        kept = random.uniform(SMALLEST_SIDE_SHARE, 1) * random.uniform(0.9, 1.1, 2)
-        colour = 1 + random.uniform(-1, 1, len(ENHANCERS)) * LARGEST_COLOUR_CHANGE
+    def random(cls, random: np.random.Generator, strength: float = 1.0) -> "Edit":
+        kept = random.uniform(SMALLEST_SIDE_SHARE / strength, 1) * random.uniform(0.9, 1.1, 2)
+        colour = 1 + random.uniform(-1, 1, len(ENHANCERS)) * LARGEST_COLOUR_CHANGE * strength
         parts = (kept.clip(max=1), random.random(2), colour)
         return cls(random.random() < 0.5, *(tuple(part.tolist()) for part in parts))
 

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from onnxprune.data.edits import Edit
 from onnxprune.data.items import ImageItem, Item
+from onnxprune.data.placement import PADDING_GREY
 from onnxprune.evaluation.boxes import Detections, areas, joined
 from onnxprune.graph.runtime import Feed
 from onnxprune.prefetch import prefetched
@@ -19,6 +20,10 @@ from onnxprune.recovery.objects import KnownObjects
 MOSAIC_SHARE = 0.75
 MOSAIC_ZOOM = (0.6, 1.4)
 BLEND_SHARE = 0.75
+# Once each image has been seen this often, half of a classifier's views are distorted.
+EPOCHS_TO_HALF_DISTORTED = 1
+DISTORTED_STRENGTH, DISTORTED_MOSAIC_SHARE = 2.0, 0.25
+TURNED_SHARE, MOST_DEGREES, RECOLOURED_SHARE = 0.5, 25, 0.25
 # What a crop leaves of an object may or may not count as one. Of a faint one, it does not.
 LEAST_VISIBLE, FAINT = 0.7, 0.15
 DECODED_BYTES = 6e8
@@ -44,7 +49,7 @@ class Views:
     mosaics: bool
     """Whether a view may be tiled from four images, which leaves no padding to train on."""
     blends: bool
-    """Whether a view may be a mix of two, so that a few images cannot be learned by heart."""
+    """Whether a view may be a mix of two or distorted, lest a few images be learned by heart."""
     known: KnownObjects | None = None
     _pixels: dict[Item, np.ndarray] = field(default_factory=dict)
 
@@ -55,7 +60,9 @@ class Views:
             epoch: np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.items))
             for epoch in {epoch for epoch, _ in places}
         }
-        return [self._view(self.items[orders[epoch][place]], random) for epoch, place in places]
+        return [
+            self._view(self.items[orders[epoch][place]], epoch, random) for epoch, place in places
+        ]
 
     def stream(self, start: int, workers: int) -> Generator[Batch, None, None]:
         return prefetched(self.batch, count(start), workers)
@@ -84,19 +91,20 @@ class Views:
                 self._pixels[item] = pixels
         return replace(item, source=lambda: pixels, edits=())
 
-    def _view(self, item: Item, random: np.random.Generator) -> View:
+    def _view(self, item: Item, epoch: int, random: np.random.Generator) -> View:
         if not isinstance(item, ImageItem):
             return self.plain(item)
-        if self.mosaics and random.random() < MOSAIC_SHARE:
-            others = [self.items[i] for i in random.integers(len(self.items), size=3)]
-            tiles = [item, *(x if isinstance(x, ImageItem) else item for x in others)]
-            return self._mosaic(tiles, random)
-        if self.blends and random.random() < BLEND_SHARE:
-            other, share = self.items[int(random.integers(len(self.items)))], random.random()
-            if isinstance(other, ImageItem):
-                pair = (self._decoded(x).edited(Edit.random(random)).image() for x in (item, other))
-                frames = (ImageOps.fit(image, item.inputs.frame) for image in pair)
-                return View(item.inputs.feed(Image.blend(next(frames), next(frames), share)))
+        is_distorted = self.blends and random.random() < epoch / (epoch + EPOCHS_TO_HALF_DISTORTED)
+        mosaic_share = DISTORTED_MOSAIC_SHARE if is_distorted else MOSAIC_SHARE * self.mosaics
+        if mosaic_share and random.random() < mosaic_share:
+            return self._mosaic([item, *self._others(item, 3, random)], random)
+        if self.blends:
+            parts = [item, *self._others(item, int(random.random() < BLEND_SHARE), random)]
+            images = [self._edited(part, is_distorted, random) for part in parts]
+            if len(images) > 1:
+                first, second = (ImageOps.fit(image, item.inputs.frame) for image in images)
+                images = [Image.blend(first, second, random.random())]
+            return View(item.inputs.feed(images[0]))
         edit = Edit.random(random)
         edit = replace(edit, flip=edit.flip and self._mirrors)
         seen, objects = self._decoded(item).edited(edit), self._objects(item)
@@ -106,6 +114,26 @@ class Views:
             objects = _moved(objects, np.add(corner * 2, (0, 0, *size)), place, edit.flip)
         # A mirror image may be of another class: a left arrow, a letter.
         return View(seen.feed(), NO_LABEL if edit.flip else self.label_of(item), objects)
+
+    def _others(self, item: ImageItem, count: int, random: np.random.Generator) -> list[ImageItem]:
+        drawn = (self.items[index] for index in random.integers(len(self.items), size=count))
+        return [other if isinstance(other, ImageItem) else item for other in drawn]
+
+    def _edited(
+        self, item: ImageItem, is_distorted: bool, random: np.random.Generator
+    ) -> Image.Image:
+        """It need not keep its class, since the teacher answers for whatever it shows."""
+        edit = Edit.random(random, DISTORTED_STRENGTH if is_distorted else 1)
+        image = self._decoded(item).edited(edit).image()
+        if is_distorted and random.random() < TURNED_SHARE:
+            degrees, grey = random.uniform(-MOST_DEGREES, MOST_DEGREES), (PADDING_GREY,) * 4
+            image = image.rotate(degrees, Image.Resampling.BILINEAR, fillcolor=grey)
+        if is_distorted and random.random() < RECOLOURED_SHARE:
+            bands = image.split()
+            image = Image.merge(
+                image.mode, [*(bands[i] for i in random.permutation(3)), *bands[3:]]
+            )
+        return image
 
     def _mosaic(self, items: list[ImageItem], random: np.random.Generator) -> View:
         frame = items[0].inputs.frame

@@ -106,3 +106,19 @@ def test_a_class_with_no_mirror_image_is_told_by_its_agreement():
     left, right = [boxes((0, 0, 9, 9, 0.8, 0))] * 5, [boxes((0, 0, 9, 9, 0.8, 1))] * 5
     assert objects.survive_mirroring(left, left, left, 2)
     assert not objects.survive_mirroring(left, left, right, 2)
+
+
+def test_a_classifiers_views_grow_wilder_as_its_images_repeat(tmp_path):
+    pytest.importorskip("torch")
+    from onnxprune.recovery.views import Views
+
+    Image.new("RGB", (64, 64), "red").save(path := tmp_path / "red.png")
+    items = list(open_samples([path], load(DETECTOR), DataOptions(), None).items) * 40
+    views, again = (Views(items, 40, 0, False, False, True) for _ in range(2))
+
+    def colours(views, step):
+        images = (next(iter(view.feed.values()))[0] for view in views.batch(step))
+        return [int(image.mean((1, 2)).argmax()) for image in images]
+
+    assert set(colours(views, 0)) == {0} and set(colours(views, 20)) == {0, 1, 2}
+    assert colours(again, 20) == colours(views, 20)
