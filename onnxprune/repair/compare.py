@@ -18,8 +18,10 @@ def error_ratio(model: Model, other: Model, calibration: Calibration, samples: S
     truths = [feed | session(feed) for feed in samples]
     del session
     own, others = (_errors(each, truths, calibration) + 1e-30 for each in (model, other))
-    # Products, since the two errors have no common unit, and one row can outweigh a sum of all.
-    return float(np.exp(np.log(own / others).sum(1).mean()))
+    # Products, since the two errors have no common unit. One false alarm can outweigh a sum, and
+    # easy samples a mean of ratios, so a repair is worse only if both say so.
+    typical = np.exp(np.log(own / others).sum(1).mean())
+    return float(min(np.prod(own.sum(0) / others.sum(0)), typical))
 
 
 def _errors(model: Model, truths: list[Feed], calibration: Calibration) -> np.ndarray:
