@@ -15,3 +15,8 @@ def real_data():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker ends up running one alone."""
+    items.sort(key=lambda item: item.path.name != "test_accuracy.py")

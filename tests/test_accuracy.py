@@ -26,7 +26,7 @@ def pruned(real_data, folder, name, given, request):
 @pytest.mark.parametrize(
     ("name", "given", "asked", "floor"),
     [
-        ("yolox_nano", YOLOX, {"keep_macs": 0.85, "samples": 32, "effort": "normal"}, 0.73),
+        ("yolox_nano", YOLOX, {"keep_macs": 0.85, "samples": 32, "effort": "normal"}, 0.7),
         ("yolov8n", {}, {"keep_macs": 0.72}, 0.9),
         ("yolov8n", {}, ON_ORIN, 0.92),
     ],

@@ -37,6 +37,7 @@ from onnxprune.passes.target_precision import check_int8_pays
 from onnxprune.progress import log
 from onnxprune.recovery.config import weight_of_labels
 from onnxprune.targets.board.session import BoardSession, EngineRun, connect
+from onnxprune.targets.latency.estimate import estimate
 from onnxprune.targets.latency.model import LatencyModel
 from onnxprune.targets.latency.roofline import cpu_roofline
 from onnxprune.targets.latency.source import latency_model
@@ -124,8 +125,8 @@ class Baseline:
         if not (scorer := self.scorer) or scorer.classes is None:
             return self.dense
         feed = scorer.data.held_out[0]
-        in_place = not self.target.is_cpu
-        return keep_classes(self.dense, scorer.task, scorer.classes, feed, self.runtime, in_place)
+        gpu_ms = None if self.target.is_cpu else lambda x: estimate(x, self.target.slowest).ms
+        return keep_classes(self.dense, scorer.task, scorer.classes, feed, self.runtime, gpu_ms)
 
     @functools.cached_property
     def latency(self) -> LatencyModel:

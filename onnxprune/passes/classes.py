@@ -2,13 +2,13 @@
 
 The filters that serve only other classes go, and a Gather fills their places from one silent
 filter. It comes last where the channels can be followed that far, so that the decoding has less to
-move too. Right after a layer it costs a GPU more than the filters do, so there they stay, silenced.
+move too. On a GPU that copy may cost more than it saves, and the filters are then only silenced.
 Scores that no filter owns, as after a softmax, are masked instead. Where classes compete
 with a background, it takes over the others' share: else every dog would become the wanted cat.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -41,7 +41,7 @@ def keep_classes(
     classes: Sequence[int],
     feed: Feed,
     runtime: Runtime,
-    in_place: bool = False,
+    gpu_ms: Callable[[Model], float] | None = None,
 ) -> Model:
     """A copy of `model` in which `classes` score as before. `feed` is any one sample."""
     parts = class_scores(model, task, feed, runtime)
@@ -68,7 +68,10 @@ def keep_classes(
     for block, spare in spares:
         rescale(silenced, blocks[block.layer.name], 1.0 - spare, level * spare)
     narrowed = _filled_at_the_end(silenced, parts, wanted) if spares else None
-    model = narrowed or (silenced if in_place else _shrink_heads(model, spares, level))
+    if gpu_ms:
+        model = min(filter(None, [silenced, narrowed]), key=gpu_ms)
+    else:
+        model = narrowed or _shrink_heads(model, spares, level)
     tensors = tensors_of(model.graph.nodes)
     values = Session(model, runtime, [tensors[part.output] for part in parts])(feed)
     for part in parts:

@@ -168,7 +168,7 @@ def test_on_a_gpu_only_the_kept_classes_are_decoded_if_that_can_be_followed(deco
     fixed = {"rows": np.array([1, -1, 16]), "last": np.array(3), "zero": np.float32(0)}
     dense = load(parse(text, w=(6, 3, 1, 1), b=(6,), **fixed))
     task, feed = task_of("yolov8", Field("y", 1, 0, 6, "classes", "probability")), blank_feed(dense)
-    model = keep_classes(dense, task, [4], feed, RUNTIME, in_place=True)
+    model = keep_classes(dense, task, [4], feed, RUNTIME, gpu_ms=count_macs)
     (found,), (before,) = run(model, feed), run(dense, feed)
     np.testing.assert_allclose(found, before * (np.arange(6) == 4)[:, None], atol=1e-6)
     assert last_width(model) == width
