@@ -1,6 +1,7 @@
 """What each kind of cut bought and cost in the route that won, and what other options would add."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import replace
 
 from onnxprune.commands.form import Form
@@ -10,6 +11,7 @@ from onnxprune.commands.timing import stopwatch
 from onnxprune.cuts.branches import merged
 from onnxprune.cuts.resolution import least_as_sharp
 from onnxprune.errors import InputError
+from onnxprune.graph.model import Model
 from onnxprune.notes import Lever, Levers, RouteRow
 
 WORTH_NAMING = 1.03
@@ -26,6 +28,11 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
         small = next((f.drop for f in each.kept.beside if f.metric == "small_map50_95"), None)
         return RouteRow(str(each), timed(each.result.model)[0], each.drop, small)
 
+    def drop_of(kinds: Collection[str], model: Model) -> float:
+        if "resolution" in kinds and not route.form.is_drop_in:
+            return search.uncut_drop(route.size)
+        return baseline.retention(model, search.options).gated[0]
+
     won = row(route)
     levers, floats, formed = [], Form(None, route.form.is_drop_in), route.formed
     every = [
@@ -41,9 +48,8 @@ def levers_of(search: RouteSearch, route: Route) -> Levers:
     for number, (shares, model) in enumerate(stages, 1):
         reached = won.speedup, won.drop
         if number < len(stages):
-            model, is_exact = floats.of(baseline, model), "branches" in shares
-            own = drop if is_exact else baseline.retention(model, search.options).gated[0]
-            reached = timed(model)[0], own
+            model = floats.of(baseline, model)
+            reached = timed(model)[0], drop if "branches" in shares else drop_of(shares, model)
         gained, lost = reached[0] / speedup, reached[1] - drop
         levers += [
             Lever(kind, gained**time, lost * damage) for kind, (time, damage) in shares.items()

@@ -136,7 +136,7 @@ class RouteSearch:
         if not route.formed.damages:
             return route
         variants, before = self.variants, self.form
-        lost = route.drop - self.baseline.retention(route.cut, self.options).gated[0]
+        lost = route.drop - self.uncut_drop(route.size)
         if (form := variants.sparing(before, route.size, route.formed.damages, lost)) == before:
             return route
         self._take(form)
@@ -165,7 +165,7 @@ class RouteSearch:
             )
             index = min(index, len(sizes) - 1)
             # Cuts only add to what the size alone costs.
-            if best and self._uncut_drop(sizes[index]) > best.outlook - tuning.LEAST_ROUTE_GAIN:
+            if best and self.uncut_drop(sizes[index]) > best.outlook - tuning.LEAST_ROUTE_GAIN:
                 sizes = sizes[:index]
                 continue
             try:
@@ -252,10 +252,10 @@ class RouteSearch:
         log.info("%s, with %s, drops %.1f%%.", title, route, route.drop)
         if not (self._healing and route.shares):
             return route
-        of_the_cuts = max(route.drop - self._uncut_drop(route.size), 0)
+        of_the_cuts = max(route.drop - self.uncut_drop(route.size), 0)
         return replace(route, healed=self._healing * of_the_cuts)
 
-    def _uncut_drop(self, size: Size | None) -> float:
+    def uncut_drop(self, size: Size | None) -> float:
         if size not in self._uncut_drops:
             kept = self.baseline.retention(self.variants.at(size), self.options)
             self._uncut_drops[size] = kept.gated[0]
