@@ -51,7 +51,7 @@ class Weight:
             values = _rounded(values, dtype)
         elif dtype == np.float16:
             values = values.clip(np.finfo(dtype).min, np.finfo(dtype).max)
-        self.stored.values = np.ascontiguousarray(values, dtype)
+        self.stored.values = np.asarray(values, dtype, order="C")
 
     def per_channel_inputs(self, axis: int) -> list[tuple[gs.Node, int]]:
         """The decoders' scales and zero points that have an entry for each position of `axis`."""

@@ -127,3 +127,7 @@ def test_training_through_int8_keeps_two_of_four():
     assert error(to_proto(outcome.model), dense()) < 0.85 * error(quantized, dense())
     before, after = (layers_of(m)[1].weight.read() for m in (load(two_of_four()), outcome.model))
     assert not after[before == 0].any()
+    shapes = [
+        {c.name: c.values.shape for c in m.constants()} for m in (load(quantized), outcome.model)
+    ]
+    assert shapes[0] == shapes[1]
