@@ -21,7 +21,7 @@ from subjects import SUBJECTS, Subject, timed
 ROOT = Path(__file__).resolve().parent.parent
 MODELS = {"demo_detector": Subject("demo_detector", "shapes", "yolo", "map50_95")}
 MODELS |= {name: SUBJECTS[name] for name in ("yolov5n", "resnet50", "vit_b16")}
-CASES = ("demo_detector:64", "demo_detector:5120", "yolov5n:512")
+CASES = ("demo_detector:64", "demo_detector:5120", "yolov5n:512", "resnet50:32", "vit_b16:16")
 WITHOUT_DATA = {
     "inspect": "inspect {model}",
     "check": "check {model} --target orin-nano",
