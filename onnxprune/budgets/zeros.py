@@ -14,7 +14,7 @@ from onnxprune.graph.layers import Layer
 from onnxprune.graph.runtime import Session
 from onnxprune.progress import track
 from onnxprune.repair.regression import Regression
-from onnxprune.repair.sparse import Loss, largest
+from onnxprune.repair.sparse import Loss, eigen, largest
 
 PROBED_SHARES = np.array([0.1, 0.3, 0.5, 0.75])
 PROBE_STEPS = 12
@@ -35,16 +35,17 @@ def weights_to_keep(
         size = layer.weight.stored.values.size
         choices.append(np.unique(np.ceil(SHARES * size).astype(int).clip(1, size)))
         curvature = calibration.curvatures[layer.name]
-        probed = _probe(layer, patches, curvature, rank_damages[layer.name])
+        care = calibration.effort.mask_care(layer)
+        probed = _probe(layer, patches, curvature, rank_damages[layer.name], care)
         damages.append(_interpolated(probed, choices[-1] / size))
     counts = least_damage(choices, damages, lambda kept: kept.sum(1), total)
     return {layer.name: int(count) for layer, count in zip(layers, counts, strict=True)}
 
 
 def _probe(
-    layer: Layer, patches: np.ndarray, curvature: np.ndarray, rank_damage: np.ndarray
+    layer: Layer, patches: np.ndarray, curvature: np.ndarray, rank_damage: np.ndarray, care: float
 ) -> np.ndarray:
-    """The damage at each probed share.
+    """The damage at each probed share, from the share `care` of the filters.
 
     The layer's own loss misses how errors add up across an image. For a cut in rank both are
     known, and their ratio carries over.
@@ -54,14 +55,14 @@ def _probe(
     # The damping that the real fit will have, on its four times as many patches.
     ridge = tuning.SPARSE_RIDGE / 4
     regression = Regression((patches - centre)[None], centre, flat, ridge)
-    loss = Loss(regression.gram() / regression.count, curvature)
-    errors = [
-        loss(
-            loss.search(weights, largest(math.ceil(share * weights.size)), PROBE_STEPS)[0] - weights
-        )
-        for share in PROBED_SHARES
-    ]
-    spectrum = np.linalg.eigvals(regression.covariance(weights[0]) @ curvature).real
+    rows = np.linspace(0, len(curvature) - 1, math.ceil(care * len(curvature))).round().astype(int)
+    loss = Loss(regression.gram() / regression.count, curvature[np.ix_(rows, rows)])
+    some, parts = weights[:, rows], len(curvature) / len(rows)
+    counts = (math.ceil(share * some.size) for share in PROBED_SHARES)
+    errors = [parts * loss(loss.search(some, largest(n), PROBE_STEPS)[0] - some) for n in counts]
+    (values,), (vectors,) = eigen(regression.covariance(weights[0])[None])
+    root = vectors * np.sqrt(values.clip(0))
+    spectrum = np.linalg.eigvalsh(root.T @ curvature @ root)
     tails = np.cumsum(np.sort(spectrum)[1 - len(rank_damage) :])[::-1]
     middle = slice(len(tails) // 8, len(tails) // 2 + 1)
     ratios = (rank_damage[middle] + 1e-30) / (tails[middle].clip(0) + 1e-30)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -33,6 +34,8 @@ MOST_CHECKS = 8
 # Shares of the memory. The rest is for the models, their sessions and the work in hand.
 STATISTICS_SHARE, REFERENCES_SHARE = 1 / 3, 1 / 12
 
+Stage = Literal["analysis", "records", "fits"]
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -54,8 +57,8 @@ class Calibration:
     """The layers whose outputs are measured too, to be split or thinned."""
     cache_key: object = None
     """What `directions` depends on. With one, findings are kept for later runs."""
-    on_start: "Callable[[Calibration, bool], None] | None" = None
-    """Called once, as the long work begins, with whether that includes the analysis."""
+    on_start: "Callable[[Calibration, Stage], None] | None" = None
+    """Called once, as the long work begins, with the first stage that is not cached."""
 
     @functools.cached_property
     def blocks(self) -> dict[str, FusedLayer]:
@@ -127,7 +130,7 @@ class Calibration:
 
     @functools.cached_property
     def moments(self) -> StoredMoments:
-        self._start(analyses=True)
+        self._start("analysis")
         sites = dict.fromkeys(site for group in self.sites for site in group)
         every: list[Site | SplitSite] = [*sites, *self.layer_sites.values()]
         return self._passes.moments(every, range(len(self.halves[0])))
@@ -160,8 +163,26 @@ class Calibration:
         # The repair needs the memory more, and what it needs of the moments is small.
         _ = self.curvatures
         vars(self).pop("moments", None)
-        self._start(analyses=False)
-        references, count = self.blank_references(), len(self.views)
+        references = self.blank_references()
+        size = sum(each.nbytes for each in references.values())
+        # Without a backward pass, recording them again costs little.
+        if not self.positions_differ or size > self.memory_bytes * REFERENCES_SHARE:
+            return self._recorded(references)
+
+        def measure() -> Arrays:
+            recorded = self._recorded(self.blank_references()).values()
+            arrays = (array for each in recorded for array in each.stacked())
+            return {str(index): array for index, array in enumerate(arrays)}
+
+        stacked = iter(self.remembered(measure, "references", self.plain_views).values())
+        for each in references.values():
+            each.restore(stacked)
+        self._start("fits")
+        return references
+
+    def _recorded(self, references: dict[str, Reference]) -> dict[str, Reference]:
+        self._start("records")
+        count = len(self.views)
         exposed = [name for each in references.values() for name in each.tensors]
         weighted = [r.block for r in references.values() if self.positions_differ]
         maps = {
@@ -198,10 +219,10 @@ class Calibration:
         """`measure`, or what it gave in an earlier run on the same model, data and settings."""
         return measure() if self.cache_key is None else cached([*self._identity, *key], measure)
 
-    def _start(self, analyses: bool) -> None:
+    def _start(self, stage: Stage) -> None:
         if self.on_start and "has_started" not in vars(self):
             vars(self)["has_started"] = True
-            self.on_start(self, analyses)
+            self.on_start(self, stage)
 
     @functools.cached_property
     def _identity(self) -> list[object]:

@@ -1,12 +1,13 @@
 """What the dense model's layers gave, at the positions on which they will be refitted."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from onnxprune.calibration.fused import FusedLayer
 from onnxprune.calibration.positions import columns, pick, position_count
-from onnxprune.calibration.spill import SpillStore
+from onnxprune.calibration.spill import Row, SpillStore
 from onnxprune.graph.runtime import Feed
 
 FEWEST_INPUTS = 256
@@ -39,3 +40,22 @@ class Reference:
         self.positions[number] = chosen
         for row, each in zip((self.linear_output, self.shortcut), found, strict=False):
             row[number] = each.take(chosen, 1)
+
+    @property
+    def nbytes(self) -> int:
+        return self.importance.nbytes * (2 + len(self.tensors) * self.block.layer.out_channels)
+
+    def stacked(self) -> list[np.ndarray]:
+        """All that was recorded, with the samples along the first axis."""
+        numbers = range(len(self.importance))
+        return [self.importance, *(np.stack([row[n] for n in numbers]) for row in self._rows)]
+
+    def restore(self, stacked: Iterator[np.ndarray]) -> None:
+        self.importance = next(stacked)
+        for row in self._rows:
+            for number, values in enumerate(next(stacked)):
+                row[number] = values
+
+    @property
+    def _rows(self) -> list[Row]:
+        return [self.positions, self.linear_output, self.shortcut][: 1 + len(self.tensors)]

@@ -93,8 +93,9 @@ def _measurable(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def _refitted(calibration: Calibration, supports: Mapping[str, Support]) -> Model:
+    care, blocks = calibration.effort.mask_care, calibration.blocks
     solvers: dict[str, Solver] = {
-        name: Sparse(support, calibration.curvatures.get(name))
+        name: Sparse(support, calibration.curvatures.get(name), care(blocks[name].layer))
         for name, support in supports.items()
     }
     model, keep = calibration.channels.model.copy(), np.ones(calibration.channels.unit_count, bool)

@@ -1,9 +1,11 @@
 """The sparse weights that change a layer's output least, in the task's terms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from onnxprune import tuning
 from onnxprune.graph.layers import Layer
@@ -19,6 +21,8 @@ WIDEST_GRAM = 8192
 SEARCH_STEPS = 60
 POLISH_STEPS = 15
 POLISH_ROUNDS = 2
+# Polishing ends once the gradient's square has fallen to this share.
+POLISHED = 1e-3
 
 
 def largest(count: int) -> Support:
@@ -47,6 +51,14 @@ def two_of_four(kernel_positions: int) -> Support:
 _PLACES = np.arange(4)[:, None]
 
 
+def eigen(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """numpy would work in FP64, which takes twice as long."""
+    if len(matrices) > 1:
+        return np.linalg.eigh(matrices)
+    values, vectors = scipy.linalg.eigh(matrices[0], driver="evd", check_finite=False)
+    return values[None], vectors[None]
+
+
 class Loss:
     """`tr(G · E · H · Eᵀ)` for an error `E` in the weights, both scaled to unit diagonals.
 
@@ -56,13 +68,13 @@ class Loss:
     def __init__(self, gram: np.ndarray, metric: np.ndarray | None) -> None:
         columns = np.sqrt(gram.diagonal(axis1=1, axis2=2))[:, None]
         self._gram = gram / (columns * columns.mT)
-        self._input_values, self._input_vectors = np.linalg.eigh(self._gram)
+        self._input_values, self._input_vectors = eigen(self._gram)
         self.scale, self._metric, self._output_values = columns, None, np.ones((1, 1), np.float32)
         if metric is not None:
             power = metric.diagonal() + metric.diagonal().mean() * tuning.LEAST_IMPORTANCE + 1e-30
             self._metric = metric / np.sqrt(np.outer(power, power)) * tuning.TRUSTED_CORRELATION
             np.fill_diagonal(self._metric, 1)
-            values, self._output_vectors = np.linalg.eigh(self._metric)
+            (values,), (self._output_vectors,) = eigen(self._metric[None])
             self._output_values, self.scale = values[:, None], columns * np.sqrt(power)[:, None]
 
     def __call__(self, error: np.ndarray) -> float:
@@ -84,12 +96,16 @@ class Loss:
             dual = (wished - sparse) * penalty
         return sparse / self.scale, mask
 
-    def polish(self, start: np.ndarray, ideal: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    def polish(
+        self, start: np.ndarray, ideal: np.ndarray, mask: np.ndarray, steps: int = POLISH_STEPS
+    ) -> np.ndarray:
         """The best weights under `mask`, by conjugate gradients."""
         weights = start * self.scale
         direction = residual = self._curved(ideal * self.scale - weights) * mask
-        size = float((residual**2).sum())
-        for _ in range(POLISH_STEPS):
+        size = first = float((residual**2).sum())
+        for _ in range(steps):
+            if size < POLISHED * first:
+                break
             curved = self._curved(direction) * mask
             step = size / (float((direction * curved).sum()) + 1e-30)
             weights, residual = weights + step * direction, residual - step * curved
@@ -115,6 +131,8 @@ class Sparse:
 
     support: Support
     curvature: np.ndarray | None = None
+    care: float = 1.0
+    """The share of the usual steps that it takes."""
 
     def fit(self, collector: Collector, refinements: int) -> None:
         support, curvature = self.support, self.curvature
@@ -126,12 +144,15 @@ class Sparse:
         else:
             metric = None if curvature is None else output_metric(collector, curvature)
             loss = Loss(fit.regression.gram() / fit.regression.count, metric)
-            sparse, mask = loss.search(fit.weights, support)
-            fit.weights = loss.polish(sparse, fit.weights, mask)
-            for _ in range(POLISH_ROUNDS if fit.problem.activation else 0):
+            searches, steps, rounds = (
+                math.ceil(self.care * n) for n in (SEARCH_STEPS, POLISH_STEPS, POLISH_ROUNDS)
+            )
+            sparse, mask = loss.search(fit.weights, support, searches)
+            fit.weights = loss.polish(sparse, fit.weights, mask, steps)
+            for _ in range(rounds if fit.problem.activation else 0):
                 sparse = fit.weights.copy()
                 fit.refine(1)
-                fit.weights = loss.polish(sparse, fit.weights, mask)
+                fit.weights = loss.polish(sparse, fit.weights, mask, steps)
         collector.write_weights(fit.weights)
         collector.write_bias(fit.bias)
 

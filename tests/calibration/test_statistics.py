@@ -100,9 +100,12 @@ def test_statistics_that_do_not_fit_take_further_passes_to_the_same_result(monke
 
 def test_the_forecast_follows_the_time_of_an_inference_and_keeps_to_the_memory():
     calibration = evidence_of(small_network(), pictures(24), task="features").calibration
-    seconds, slower = (forecast.seconds_of(calibration, True, each, 0) for each in (0.01, 0.03))
+    seconds, slower = (
+        forecast.seconds_of(calibration, "analysis", each, 0) for each in (0.01, 0.03)
+    )
     assert slower == pytest.approx(3 * seconds, rel=0.05)
-    assert seconds > forecast.seconds_of(calibration, False, 0.01, 0) > 0.01 * 24
+    recording, fitting = (forecast.seconds_of(calibration, x, 0.01, 0) for x in ("records", "fits"))
+    assert seconds > recording > fitting > 0.01 * 24
     assert forecast.bytes_of(calibration) <= calibration.memory_bytes
 
 

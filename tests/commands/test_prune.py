@@ -88,6 +88,7 @@ def test_a_run_repeats_byte_for_byte_from_the_cache_the_disk_or_a_plan(
     first = pruned("first.onnx", keep_macs=0.6, save_plan=tmp_path / "plan.json")
     with monkeypatch.context() as patch:
         patch.setattr(Calibration, "moments", property(lambda _: pytest.fail("measured again")))
+        patch.setattr(Calibration, "_recorded", lambda *_: pytest.fail("recorded again"))
         assert pruned("cached.onnx", keep_macs=0.6) == first
     monkeypatch.setenv("ONNXPRUNE_CACHE_GB", "0")
     assert pruned("spilled.onnx", keep_macs=0.6, max_memory=0.001) == first
