@@ -4,7 +4,7 @@
 
 A cell is the seconds from the shell, the seconds of the Python call that the same run makes, and
 the peak GB. Each run starts with an empty cache, but for "prune-again", which follows "prune".
-The default grid takes about 20 minutes on two idle cores.
+The default grid takes about an hour on two idle cores.
 """
 
 import argparse
