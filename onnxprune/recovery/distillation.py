@@ -84,6 +84,7 @@ class Distillation:
         steps = config.steps or USUAL_STEPS_PER_MINUTE * (config.minutes or 0)
         batches = min(steps // STEPS_PER_WATCHED_BATCH, MOST_WATCHED_BATCHES)
         self._watched = config.watched.items[: int(max(batches, FEWEST_WATCHED_BATCHES)) * size]
+        self.watched_batches = math.ceil(len(self._watched) / size)
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
         self._settle(taps, is_pushed)

@@ -151,12 +151,19 @@ class Run:
         while (done := self.done) < 1:
             self._step(next(batches), done)
             progress.seconds = time.monotonic() - started
-            if bisect.bisect(WATCHES, self.done) > bisect.bisect(WATCHES, done):
+            is_at_a_watch = bisect.bisect(WATCHES, self.done) > bisect.bisect(WATCHES, done)
+            if is_at_a_watch and self._is_worth_a_watch():
                 self._watch()
             is_due = time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS or self.done == 1
             if self.checkpoint and is_due:
                 self.checkpoint.save(self._tensors(), dataclasses.asdict(progress))
                 saved = time.monotonic()
+
+    def _is_worth_a_watch(self) -> bool:
+        """In a short run, watching would take more of the time than training does."""
+        last = max(self.progress.curve[-1].step, OBSERVED_FIRST)
+        is_new = self.progress.step - last >= self.distillation.watched_batches
+        return is_new or self.done == 1 or self.regulariser is not None
 
     def _step(self, batch: Batch, done: float) -> None:
         progress, optimiser = self.progress, self.optimiser

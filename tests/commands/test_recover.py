@@ -82,7 +82,7 @@ def test_training_wins_back_accuracy_and_keeps_the_zeros(training, tmp_path):
     assert error(str(out), dense()) < 0.8 * error(two_of_four(), dense())
     assert np.array_equal(weights(load(out))[1] == 0, weights(load(two_of_four()))[1] == 0)
     curve = json.loads(outcome.to_json())["notes"]["curve"]
-    assert [point["step"] for point in curve] == [0, 4, 8, 12, 15, 23, *range(30, 151, 15)]
+    assert [point["step"] for point in curve] == [0, 12, 23, *range(30, 151, 15)]
     assert list(tmp_path.iterdir()) == [out]
 
 
