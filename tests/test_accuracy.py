@@ -14,12 +14,14 @@ YOLOX = {"preprocess": "yolox"}
 KERAS = {"preprocess": "keras"}
 PP_OCR = KERAS | {"input_shape": "1,3,48,192"}
 ON_ORIN = {"speedup": 1.6, "target": "orin-nano", "precision": "int8", "reshape": True}
-ON_ORIN |= {"cuts": ["resolution", "precision"]}
+ON_ORIN |= {"cuts": ["resolution", "branches", "precision"]}
 
 
 def pruned(real_data, folder, name, given, request):
     dense, images = real_data / "models" / f"{name}.onnx", real_data / "coco" / "calib"
-    request = {"effort": "quick", "max_drop": 100, "threads": 1} | request
+    # The tests score the result themselves, so the run's own check can be brief.
+    val = sorted(images.rglob("*.jpg"))[: 20 if "speedup" in request else 8]
+    request = {"effort": "quick", "max_drop": 100, "threads": 1, "val": val} | request
     return dense, onnxprune.prune(dense, output=folder / "a.onnx", data=images, **given, **request)
 
 
@@ -27,7 +29,7 @@ def pruned(real_data, folder, name, given, request):
     ("name", "given", "asked", "floor"),
     [
         ("yolox_nano", YOLOX, {"keep_macs": 0.85, "samples": 32, "effort": "normal"}, 0.7),
-        ("yolov8n", {}, {"keep_macs": 0.72}, 0.9),
+        ("yolov8n", {}, {"keep_macs": 0.72, "val": None}, 0.9),
         ("yolov8n", {}, ON_ORIN, 0.92),
     ],
     ids=["few images", "box precision", "a frame rate"],
