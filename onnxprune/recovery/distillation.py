@@ -84,7 +84,6 @@ class Distillation:
         steps = config.steps or USUAL_STEPS_PER_MINUTE * (config.minutes or 0)
         batches = min(steps // STEPS_PER_WATCHED_BATCH, MOST_WATCHED_BATCHES)
         self._watched = config.watched.items[: int(max(batches, FEWEST_WATCHED_BATCHES)) * size]
-        self.watched_batches = math.ceil(len(self._watched) / size)
         self.taps: list[Tap] = []
         self.feature_weight = 0.0
         self._settle(taps, is_pushed)
@@ -105,6 +104,10 @@ class Distillation:
         ]
         loss = float(np.average(losses, weights=[len(x[2]) for x in self._watched_lessons]))
         return loss if math.isfinite(loss) else math.inf
+
+    @property
+    def watched_batches(self) -> int:
+        return len(self._watched_lessons)
 
     @functools.cached_property
     def _watched_lessons(self) -> list[tuple[Tensors, Tensors, Tensor]]:
